@@ -1,0 +1,1 @@
+"""What `acktr.kfac` is built from. Import the public names from there."""

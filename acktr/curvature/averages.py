@@ -1,0 +1,30 @@
+"""Debiased running averages of the statistics, in the host's memory."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from acktr.curvature.blocks import Arrays
+
+
+class RunningAverages:
+    """S ← γS + X and W ← γW + 1, both from zero. What is kept is the estimate S/W, so the first is X itself."""
+
+    def __init__(self, decay: float) -> None:
+        self._decay = decay
+        self.estimates: Arrays = {}
+        self.weights: dict[str, float] = {}
+
+    def update(self, statistics: Mapping[str, tuple[np.ndarray, float]]) -> None:
+        """Add one batch's sums with their counts. A statistic with no examples stays as it is."""
+        for name, (total, count) in statistics.items():
+            if name not in self.estimates:
+                self.estimates[name], self.weights[name] = np.zeros_like(total), 0.0
+            if count > 0:
+                weight = self.weights[name] = self._decay * self.weights[name] + 1
+                estimate = self.estimates[name]
+                estimate *= 1 - 1 / weight
+                estimate += total * (1 / (weight * count))
+
+    def snapshot(self) -> Arrays:
+        return {name: estimate.copy() for name, estimate in self.estimates.items()}

@@ -1,0 +1,111 @@
+"""Cutting a batch into the pieces that are run one after another on each replica."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.curvature.replicas import Replicas
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one replica runs at once."""
+
+    batch: tuple[Any, ...]
+    mask: Any
+    rows: np.ndarray  # where its examples stand in this worker's batch
+    with_statistics: bool
+
+
+def count_examples(batch: Any) -> int:
+    """Return the length of the first array in the batch."""
+    for leaf in tf.nest.flatten(batch):
+        if len(getattr(leaf, "shape", ())):
+            if not leaf.shape[0]:
+                raise ValueError("The batch is empty. Give at least one example.")
+            return leaf.shape[0]
+    raise ValueError("The batch holds no array. Call step(x, y) with arrays whose first axis is the examples.")
+
+
+def cut(
+    batch: tuple[Any, ...],
+    mask: Any,
+    replicas: Replicas,
+    micro_batches: int,
+    stats_examples: int | None,
+    seed: list[int],
+) -> list[list[Piece]]:
+    """Return the rounds of a step, each with one piece for every local replica.
+
+    With `stats_examples`, the first round is a random subsample and only it yields statistics. All rounds
+    yield gradients, so no example is run twice. Arrays of another length, and scalars, go to every piece whole.
+    """
+    whole = tf.nest.map_structure(_as_array, (batch, mask))
+    shards = replicas.local_parts(whole) or _shards(whole, replicas.num_local)
+    columns, start = [], 0
+    for index, (data, weights) in enumerate(shards):
+        size = count_examples(data)
+        if weights is not None and (len(weights.shape) not in (1, 2) or weights.shape[0] != size):
+            raise ValueError(f"The mask has shape {tuple(weights.shape)}. Give [N] or [N, T], with N = {size}.")
+        order, sampled = np.arange(size), []
+        if (
+            stats_examples is not None
+            and (share := max(1, stats_examples // (len(shards) * replicas.num_workers))) < size
+        ):
+            order = np.random.default_rng([*seed, index]).permutation(size)
+            sampled, order = [order[:share]], order[share:]
+        parts = sampled + np.array_split(order, min(micro_batches, len(order)))
+        pieces = [(data, weights)] if len(parts) == 1 else [_take((data, weights), rows, size) for rows in parts]
+        columns.append(
+            [
+                Piece(*piece, start + rows, not sampled or rows is parts[0])
+                for piece, rows in zip(pieces, parts, strict=True)
+            ]
+        )
+        start += size
+    if len({tuple(piece.with_statistics for piece in column) for column in columns}) > 1:
+        raise ValueError(f"{start} examples are too few to cut alike on {len(shards)} replicas. Use a larger batch.")
+    return [list(pieces) for pieces in zip(*columns, strict=True)]
+
+
+def join(pieces: list[Piece], outputs: list[Any]) -> Any:
+    """Return the pieces' auxiliary outputs as one: per-example tensors in the batch's order, the others averaged."""
+    if len(pieces) == 1:
+        return outputs[0]
+    sizes = [len(piece.rows) for piece in pieces]
+    order = np.argsort(np.concatenate([piece.rows for piece in pieces]))
+
+    def join_leaf(*values: Any) -> Any:
+        if values[0] is None:
+            return None
+        if all(value.shape[:1] == [size] for value, size in zip(values, sizes, strict=True)):
+            return tf.gather(tf.concat(values, 0), order)
+        mean = np.average(values, axis=0, weights=sizes)
+        return tf.constant(mean, values[0].dtype if values[0].dtype.is_floating else None)
+
+    return tf.nest.map_structure(join_leaf, *outputs)
+
+
+def _as_array(leaf: Any) -> Any:
+    """Python numbers become tensors, since each new value would otherwise trace the objective again."""
+    return tf.constant(leaf) if isinstance(leaf, int | float) and not isinstance(leaf, bool) else leaf
+
+
+def _shards(whole: Any, count: int) -> list[Any]:
+    if count == 1:
+        return [whole]
+    size = count_examples(whole)
+    if size < count:
+        raise ValueError(f"A batch of {size} cannot be spread over {count} replicas. Use a larger batch.")
+    return [_take(whole, rows, size) for rows in np.array_split(np.arange(size), count)]
+
+
+def _take(data: Any, rows: np.ndarray, size: int) -> Any:
+    def take(leaf: Any) -> Any:
+        if tuple(getattr(leaf, "shape", ()))[:1] != (size,):
+            return leaf
+        return tf.gather(leaf, rows) if tf.is_tensor(leaf) else np.asarray(leaf)[rows]
+
+    return tf.nest.map_structure(take, data)

@@ -1,0 +1,114 @@
+"""A block of the curvature as a Kronecker product of one, two or three factors.
+
+A block's variables are stacked into one tensor with an axis for each factor. For a dense layer that is
+V (inputs × outputs) with the bias as its last row, and the block A ⊗ G maps V to A V G.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+Arrays = dict[str, np.ndarray]
+Eigensolver = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A covariance. Blocks that name the same factor share it."""
+
+    name: str
+    size: int
+    diagonal: bool = False
+    unit_trace: bool = False  # whether it enters the product divided by its trace
+
+    def __str__(self) -> str:
+        return f"diag {self.size}" if self.diagonal else str(self.size)
+
+    def decompose(self, covariance: np.ndarray, eigh: Eigensolver) -> Arrays:
+        """Return its eigenvalues, floored at zero, and unless it is diagonal its eigenvectors."""
+        values, vectors = (covariance, None) if self.diagonal else eigh(covariance)
+        values = np.maximum(values, 0)
+        if self.unit_trace and values.sum() > 0:
+            values = values / values.sum()
+        return {f"{self.name}.values": values} | ({} if vectors is None else {f"{self.name}.vectors": vectors})
+
+
+@dataclass(frozen=True)
+class Block:
+    """`variables` are positions in the optimiser's list. `kind`, `approximation` and `reason` are for people."""
+
+    variables: tuple[int, ...]
+    factors: tuple[Factor, ...]
+    kind: str
+    approximation: str
+    reason: str = ""
+    op_type: str = ""
+    num_uses: int = 1
+
+    def derive(self, statistics: Arrays, basis: Arrays, damping: float, eigh: Eigensolver) -> Arrays:
+        """Return what the block needs beyond its factors' eigenbases. Runs on the host."""
+        return {}
+
+    def solve(
+        self, vectors: Sequence[tf.Tensor], basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool
+    ) -> list[tf.Tensor]:
+        """Return the damped block's inverse times the vectors, one for each variable."""
+        stacked = self.rotate(self.stack(vectors), basis) / self.damped_values(basis, damping, factored)
+        return self.unstack(self.rotate(stacked, basis, back=True), vectors)
+
+    def squared_norm(
+        self, vectors: Sequence[tf.Tensor], basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool
+    ) -> tf.Tensor:
+        """Return xᵀ (damped block) x."""
+        rotated = self.rotate(self.stack(vectors), basis)
+        return tf.reduce_sum(tf.square(rotated) * self.damped_values(basis, damping, factored))
+
+    def damped_values(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool) -> tf.Tensor:
+        """Return the damped block's eigenvalues, in the shape of the stacked variables."""
+        spectra = [basis[f"{factor.name}.values"] for factor in self.factors]
+        if factored:
+            spectra = [values + share for values, share in zip(spectra, damping_shares(spectra, damping), strict=True)]
+        product = spectra[0]
+        for values in spectra[1:]:
+            product = product[..., None] * values
+        damped = product if factored else product + damping
+        if all(factor.diagonal for factor in self.factors):
+            return damped
+        # Below this, an eigenvalue is rounding error, and dividing by it would only magnify noise.
+        floor = np.finfo(damped.dtype.as_numpy_dtype).eps * math.prod(tf.reduce_max(values) for values in spectra)
+        return tf.maximum(damped, floor)
+
+    def rotate(self, stacked: tf.Tensor, basis: Mapping[str, tf.Tensor], back: bool = False) -> tf.Tensor:
+        """Turn each axis into its factor's eigenbasis, or back."""
+        shape = stacked.shape
+        for axis, factor in enumerate(self.factors):
+            if factor.diagonal:
+                continue
+            vectors = basis[f"{factor.name}.vectors"]
+            if axis == len(self.factors) - 1:
+                stacked = tf.matmul(tf.reshape(stacked, [-1, factor.size]), vectors, transpose_b=back)
+            else:
+                before = [math.prod(shape[:axis])] if axis else []
+                stacked = tf.matmul(vectors, tf.reshape(stacked, [*before, factor.size, -1]), transpose_a=not back)
+        return tf.reshape(stacked, shape)
+
+    def stack(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+        flat = tf.concat([tf.reshape(vector, [-1]) for vector in vectors], 0)
+        return tf.reshape(flat, [factor.size for factor in self.factors])
+
+    def unstack(self, stacked: tf.Tensor, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        parts = tf.split(tf.reshape(stacked, [-1]), [vector.shape.num_elements() for vector in like])
+        return [tf.reshape(part, vector.shape) for part, vector in zip(parts, like, strict=True)]
+
+
+def damping_shares(spectra: Sequence[tf.Tensor], damping: tf.Tensor) -> list[tf.Tensor]:
+    """Return what factored damping adds to each of k factors: λ^(1/k) tᵢ / (t₁⋯t_k)^(1/k), t the mean eigenvalue.
+
+    If any factor is zero, each gets λ^(1/k).
+    """
+    means = tf.stack([tf.reduce_mean(values) for values in spectra])
+    logs = tf.math.log(tf.where(tf.reduce_all(means > 0), means, tf.ones_like(means)))
+    return tf.unstack(damping ** (1 / len(spectra)) * tf.exp(logs - tf.reduce_mean(logs)))

@@ -1,0 +1,189 @@
+"""Running the objective over all pieces and replicas, and adding up what it measures."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.curvature.batching import Piece, cut, join
+from acktr.curvature.blocks import Block
+from acktr.curvature.collection import LayerCollection
+from acktr.curvature.replicas import Replicas
+from acktr.curvature.series import SeriesBlock
+from acktr.curvature.settings import KfacSettings
+from acktr.curvature.tracing import Objective, Trace, compute_dtype
+from acktr.curvature.variables import Variable
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The mean loss and gradient over all replicas, and each statistic's sum and count."""
+
+    loss: float
+    gradient: list[tf.Tensor]
+    statistics: dict[str, tuple[np.ndarray, float]]
+    aux: Any
+    finite: bool
+    rounds: list[list[Piece]]
+    state_before: list[tuple[tf.Variable, tf.Tensor]]  # what the objective itself changes, such as moving averages
+
+
+class Probe:
+    """Measures the objective. The first trace with statistics fixes the blocks."""
+
+    def __init__(
+        self, objective: Objective, variables: Sequence[Variable], settings: KfacSettings, replicas: Replicas
+    ) -> None:
+        self._objective, self._variables, self._settings, self._replicas = objective, variables, settings, replicas
+        self._dtype = compute_dtype(variables)
+        self.blocks: list[Block] = []
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of every statistic
+        self._state: dict[int, tf.Variable] = {}
+        self._state_before: list[tuple[tf.Variable, tf.Tensor]] = []
+        self._with_statistics = self._compile(functools.partial(self._trace_gradient, True))
+        self._without_statistics = self._compile(functools.partial(self._trace_gradient, False))
+        self._loss = self._compile(self._trace_loss)
+        self._products = self._compile(self._trace_products)
+
+    def measure(self, batch: tuple[Any, ...], mask: Any, step: int, with_statistics: bool = True) -> Measurement:
+        settings, replicas = self._settings, self._replicas
+        subsample = settings.stats_examples if with_statistics else None
+        rounds = cut(batch, mask, replicas, settings.micro_batches, subsample, [settings.seed, step, replicas.worker])
+        functions = [
+            self._with_statistics if with_statistics and pieces[0].with_statistics else self._without_statistics
+            for pieces in rounds
+        ]
+        arguments = self._arguments(rounds, step)
+        self._state_before = self._read_state()
+        (*gradient, scalars, packed), outputs = self._total(functions, arguments)
+        (loss, gradient_check), packed = np.asarray(scalars), np.asarray(packed)
+        finite = bool(np.isfinite(loss + gradient_check) and np.isfinite(packed).all())
+        statistics = self._unpack(packed) if with_statistics else {}
+        aux = join([piece for pieces in rounds for piece in pieces], outputs)
+        return Measurement(float(loss), gradient, statistics, aux, finite, rounds, self._state_before)
+
+    def undo(self, measurement: Measurement) -> None:
+        """Take back what the objective changed."""
+        _assign(measurement.state_before)
+
+    def loss(self, measurement: Measurement) -> float:
+        """Return the loss on the same batch, at the weights as they are now."""
+        with self._replaying(measurement):
+            (loss,), _ = self._total([self._loss] * len(measurement.rounds), self._arguments(measurement.rounds, 0))
+        return float(loss)
+
+    def curvature(self, measurement: Measurement, first: list[tf.Tensor], second: list[tf.Tensor]) -> np.ndarray:
+        """Return the 2 × 2 matrix of xᵀFy, with F the exact Fisher of the same batch."""
+        arguments = [[(piece.batch, piece.mask, first, second) for piece in pieces] for pieces in measurement.rounds]
+        with self._replaying(measurement):
+            (packed,), _ = self._total([self._products] * len(arguments), arguments)
+        packed = np.asarray(packed, np.float64)
+        return packed[:4].reshape(2, 2) / max(packed[4], 1)
+
+    def _arguments(self, rounds: list[list[Piece]], step: int) -> list[list[tuple[Any, ...]]]:
+        """Give each piece its share of the mean over all workers, and a seed that no other piece has."""
+        replicas = self._replicas
+        size = sum(len(piece.rows) for pieces in rounds for piece in pieces) * replicas.num_workers
+
+        def arguments(piece: Piece) -> tuple[Any, ...]:
+            entropy = [self._settings.seed, step, replicas.worker, int(piece.rows[0])]
+            seed = np.random.SeedSequence(entropy).generate_state(2).view(np.int32)
+            return piece.batch, piece.mask, np.array(len(piece.rows) / size, self._dtype.as_numpy_dtype), seed
+
+        return [[arguments(piece) for piece in pieces] for pieces in rounds]
+
+    def _total(self, functions: Sequence[Any], arguments: list[list[Any]]) -> tuple[list[tf.Tensor], list[Any]]:
+        """Return the sums over pieces and replicas. Whatever is measured passes through here, and so is agreed."""
+        sums: list[list[tf.Tensor]] = []
+        outputs = []
+        for function, per_replica in zip(functions, arguments, strict=True):
+            results = function(per_replica)
+            outputs += [aux for _, aux in results]
+            fresh = [tensors for tensors, _ in results]
+            sums = [list(map(_add, old, new)) for old, new in zip(sums, fresh, strict=True)] if sums else fresh
+        return self._replicas.total(sums), outputs
+
+    def _compile(self, function: Callable[..., Any]) -> Any:
+        def call(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        return self._replicas.spread(tf.function(call, autograph=False, jit_compile=self._settings.jit_compile))
+
+    def _trace(self, batch: Any, mask: Any) -> Trace:
+        trace = Trace(self._objective, self._variables, LayerCollection(self._settings.approximations), batch, mask)
+        for variable in trace.loss.graph.variables:
+            if not variable.trainable and id(variable) not in self._state:
+                self._state[id(variable)] = variable
+                with tf.init_scope():  # tracing comes before running, so this is still the value before the step
+                    self._state_before.append((variable, variable.read_value()))
+        return trace
+
+    def _trace_gradient(self, with_statistics: bool, batch: Any, mask: Any, share: tf.Tensor, seed: tf.Tensor) -> Any:
+        trace = self._trace(batch, mask)
+        plan = trace.plan(self._settings) if with_statistics else None
+        gradient = [share * tensor for tensor in trace.gradient()]
+        check = tf.add_n([tf.reduce_sum(tensor) for tensor in gradient])
+        scalars = tf.stack([share * tf.cast(trace.loss, self._dtype), check])
+        if plan is None:
+            return [*gradient, scalars, tf.zeros([0], self._dtype)], trace.aux
+        statistics = trace.statistics(plan, self._settings.estimation_mode, seed)
+        if not self.blocks:
+            self.blocks, self.shapes = plan.blocks, {name: tuple(s.shape) for name, (s, _) in statistics.items()}
+        if _series_lengths(plan.blocks) != _series_lengths(self.blocks):
+            raise ValueError(
+                "A series block needs sequences of one length. Pad them and pass a mask, or use kron_indep."
+            )
+        # A batch of another shape can read differently, as one example does. What it lacks counts for nothing.
+        parts = []
+        for name, shape in self.shapes.items():
+            fits = name in statistics and statistics[name][0].shape == shape
+            total, count = statistics[name] if fits else (tf.zeros(shape, self._dtype), tf.zeros([], self._dtype))
+            parts += [tf.reshape(total, [-1]), count[None]]
+        return [*gradient, scalars, tf.concat(parts, 0)], trace.aux
+
+    def _unpack(self, packed: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
+        statistics, start = {}, 0
+        for name, shape in self.shapes.items():
+            end = start + shape[0] ** len(shape)
+            statistics[name] = (packed[start:end].reshape(shape), float(packed[end]))
+            start = end + 1
+        return statistics
+
+    def _trace_loss(self, batch: Any, mask: Any, share: tf.Tensor, seed: tf.Tensor) -> Any:
+        return [share * tf.cast(self._trace(batch, mask).loss, self._dtype)], None
+
+    def _trace_products(self, batch: Any, mask: Any, first: list[tf.Tensor], second: list[tf.Tensor]) -> Any:
+        return [self._trace(batch, mask).curvature_products([first, second])], None
+
+    def _read_state(self) -> list[tuple[tf.Variable, tf.Tensor]]:
+        return [(variable, variable.read_value()) for variable in self._state.values()]
+
+    @contextmanager
+    def _replaying(self, measurement: Measurement) -> Iterator[None]:
+        """Run the objective again with the same dropout masks, and without advancing moving averages twice."""
+        after = self._read_state()
+        self.undo(measurement)
+        try:
+            yield
+        finally:
+            _assign(after)
+
+
+def _assign(values: list[tuple[tf.Variable, tf.Tensor]]) -> None:
+    for variable, value in values:
+        variable.assign(value)
+
+
+def _add(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    if second.shape == [0]:  # a piece without statistics
+        return first
+    with tf.device(first.device):
+        return first + second
+
+
+def _series_lengths(blocks: Sequence[Block]) -> list[int]:
+    return [block.num_uses for block in blocks if isinstance(block, SeriesBlock)]

@@ -1,0 +1,171 @@
+"""The device's part of a step: precondition, clip, and move the weights."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.curvature import rules
+from acktr.curvature.probe import Measurement, Probe
+from acktr.curvature.rules import Vector
+from acktr.curvature.settings import KfacSettings
+from acktr.curvature.tracing import compute_dtype
+from acktr.curvature.variables import Variable, backing
+
+Basis = Mapping[str, tf.Tensor]
+
+
+class Move(NamedTuple):
+    """What a step did. If it would not have been finite, nothing was changed."""
+
+    finite: bool
+    learning_rate: float = 0.0
+    momentum: float = 0.0
+    clip: float = 0.0
+    kl: float = 0.0
+    predicted_change: float = math.nan
+
+
+class Stepper:
+    """Holds the velocity. The step is computed once, on the first device, and assigned to every copy of a variable."""
+
+    def __init__(self, variables: Sequence[Variable], settings: KfacSettings, probe: Probe, device: str) -> None:
+        self._weights = [backing(variable) for variable in variables]
+        self._settings, self._probe, self._device = settings, probe, device
+        self._dtype = compute_dtype(variables)
+        self._factored = settings.damping_mode == "factored"
+        self._cold = self._compile(self._propose_cold)
+        self._natural = self._compile(self._propose_solved if settings.solves_step else self._propose_clipped)
+        self._direction = tf.function(self._find_direction, autograph=False, jit_compile=settings.jit_compile)
+        self.set_velocity(None)
+
+    def set_velocity(self, arrays: Sequence[np.ndarray] | None) -> None:
+        """Set the velocity, to zero if `arrays` is None."""
+        values = arrays or [np.zeros(weight.shape) for weight in self._weights]
+        with tf.device(self._device):
+            self.velocity = [tf.identity(array.astype(self._dtype.as_numpy_dtype)) for array in values]
+
+    def cold_step(self, measurement: Measurement, step: int) -> Move:
+        settings = self._settings
+        rate = settings.cold_learning_rate
+        if rate is None:
+            rate = settings.value("learning_rate", step) or 0.0
+        momentum = settings.value("momentum", step) or 0.0
+        return self._move(self._cold, measurement.gradient, {}, rate, momentum, settings.cold_max_norm, 0.0)
+
+    def natural_step(self, measurement: Measurement, basis: Basis, damping: float, step: int) -> Move:
+        rate, momentum, bound = (
+            self._settings.value(n, step) for n in ("learning_rate", "momentum", "norm_constraint")
+        )
+        if self._settings.solves_step:
+            return self._solved_step(measurement, basis, damping, momentum)
+        return self._move(self._natural, measurement.gradient, basis, rate, momentum or 0.0, bound, damping)
+
+    def _solved_step(self, measurement: Measurement, basis: Basis, damping: float, momentum: float | None) -> Move:
+        """Take αp + μd, with p the natural gradient and d the last step, at the minimum of the quadratic model."""
+        settings = self._settings
+        with tf.device(self._device):
+            natural, last, products = self._direction(measurement.gradient, self.velocity, basis, self._array(damping))
+        *gram, slope_natural, slope_last, length = np.asarray(products, np.float64)
+        inner, slopes = np.reshape(gram, (2, 2)), np.array([slope_natural, slope_last])
+        fisher = self._probe.curvature(measurement, natural, last)
+        if not (np.isfinite(fisher).all() and np.isfinite(products).all()):
+            return Move(False)
+        precision = 100 * np.finfo(self._dtype.as_numpy_dtype).eps
+        alpha, mu = rules.solve_quadratic(fisher + damping * inner, slopes, momentum, precision)
+        move = self._move(self._natural, natural, {}, settings.qmodel_rescale, mu, -alpha, damping)
+        z = settings.qmodel_rescale * np.array([alpha, mu])
+        predicted = z @ (fisher + settings.l2_coefficient * inner) @ z / 2 + slopes @ z
+        return Move(move.finite, float(-z[0] / length), float(mu), 1.0, float(z @ fisher @ z / 2), float(predicted))
+
+    def _move(
+        self,
+        function: Any,
+        vector: Vector,
+        basis: Basis,
+        rate: float,
+        momentum: float,
+        bound: float | None,
+        damping: float,
+    ) -> Move:
+        numbers = self._array([rate, momentum, math.inf if bound is None else bound, damping])
+        velocity, outcome = function(vector, self.velocity, basis, numbers)
+        finite, clip, squared_norm, predicted = np.asarray(outcome).tolist()
+        if not finite:
+            return Move(False)
+        self.velocity = velocity
+        return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted)
+
+    def _array(self, values: Any) -> np.ndarray:
+        return np.array(values, self._dtype.as_numpy_dtype)
+
+    def _compile(self, propose: Callable[..., tuple[rules.Proposal, Any]]) -> Any:
+        decay = self._settings.weight_decay
+
+        def compute(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, weights: Vector) -> Any:
+            rate, *others = tf.unstack(numbers)
+            proposal, predicted = propose(vector, velocity, basis, rate, *others)
+            direction = rules.combine(1.0, proposal.direction, decay, weights) if decay else proposal.direction
+            changes = [rate * tensor for tensor in direction]
+            finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(tensor) for tensor in changes]))
+            changes = [tf.where(finite, tensor, tf.zeros([], self._dtype)) for tensor in changes]
+            outcome = [tf.cast(x, self._dtype) for x in (finite, proposal.clip, proposal.squared_norm, predicted)]
+            return changes, proposal.velocity, tf.stack(outcome)
+
+        if self._settings.jit_compile:
+            compute = tf.function(compute, autograph=False, jit_compile=True)
+
+        def apply(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
+            with tf.device(self._device):
+                weights = [tf.cast(weight.read_value(), self._dtype) for weight in self._weights] if decay else []
+                changes, velocity, outcome = compute(vector, velocity, basis, numbers, weights)
+            for weight, change in zip(self._weights, changes, strict=True):
+                weight.assign_sub(tf.cast(change, weight.dtype))
+            return velocity, outcome
+
+        return tf.function(apply, autograph=False)
+
+    def _solve(self, basis: Basis, damping: tf.Tensor, vector: Vector) -> Vector:
+        solved = list(vector)
+        for block in self._probe.blocks:
+            parts = block.solve([vector[index] for index in block.variables], basis, damping, self._factored)
+            for index, part in zip(block.variables, parts, strict=True):
+                solved[index] = part
+        return solved
+
+    def _propose_cold(self, gradient: Vector, velocity: Vector, basis: Basis, *numbers: tf.Tensor) -> Any:
+        _, momentum, max_norm, _ = numbers
+        return rules.cold(gradient, velocity, momentum, max_norm), math.nan
+
+    def _propose_clipped(self, gradient: Vector, velocity: Vector, basis: Basis, *numbers: tf.Tensor) -> Any:
+        rate, momentum, bound, damping = numbers
+        settings = self._settings
+        rule = rules.regular if settings.momentum_type == "regular" else rules.adam
+        proposal = rule(gradient, velocity, functools.partial(self._solve, basis, damping), rate, momentum, bound)
+        if settings.adapt_damping is None:
+            return proposal, math.nan
+        direction, curvature = proposal.direction, proposal.squared_norm
+        if settings.momentum_type == "regular":
+            blocks = self._probe.blocks
+            norms = [
+                b.squared_norm([direction[i] for i in b.variables], basis, damping, self._factored) for b in blocks
+            ]
+            curvature = tf.add_n(norms) - (damping - settings.l2_coefficient) * rules.dot(direction, direction)
+        return proposal, rate**2 * curvature / 2 - rate * rules.dot(gradient, direction)
+
+    def _propose_solved(self, natural: Vector, velocity: Vector, basis: Basis, *numbers: tf.Tensor) -> Any:
+        _, momentum, length, _ = numbers
+        velocity = rules.combine(momentum, velocity, length, natural)
+        return rules.Proposal(velocity, velocity, 1.0, math.nan), math.nan
+
+    def _find_direction(self, gradient: Vector, velocity: Vector, basis: Basis, damping: tf.Tensor) -> Any:
+        natural, last = self._solve(basis, damping, gradient), [-tensor for tensor in velocity]
+        # Scaled to a largest element of 1, since at tiny damping its square would overflow. α makes up for it.
+        length = tf.reduce_max([tf.reduce_max(tf.abs(tensor)) for tensor in natural])
+        length = tf.where(length > 0, length, tf.ones_like(length))
+        natural = [tensor / length for tensor in natural]
+        pairs = [(x, y) for x in (natural, last, gradient) for y in (natural, last)]
+        return natural, last, tf.stack([*(rules.dot(x, y) for x, y in pairs), length])

@@ -1,0 +1,69 @@
+"""Keras variables and TensorFlow variables, treated alike."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+Variable = Any  # a tf.Variable or a keras.Variable
+
+
+def backing(variable: Variable) -> tf.Variable:
+    """Return the tf.Variable that holds the values."""
+    if isinstance(variable, keras.Variable):
+        return variable.value
+    if isinstance(variable, tf.Variable):
+        return variable
+    raise ValueError(f"Expected a tf.Variable or a Keras variable, but got {type(variable).__name__}.")
+
+
+def name_of(variable: Variable) -> str:
+    return variable.path if isinstance(variable, keras.Variable) else variable.name.removesuffix(":0")
+
+
+def names_of(variables: Iterable[Variable]) -> str:
+    return ", ".join(name_of(variable) for variable in variables)
+
+
+def size_of(variable: Variable) -> int:
+    return backing(variable).shape.num_elements()
+
+
+def key_of(variable: Variable) -> int:
+    """Return a hashable identity that a Keras variable shares with its tf.Variable."""
+    return id(backing(variable))
+
+
+def keys_of(variables: Iterable[Variable]) -> frozenset[int]:
+    return frozenset(key_of(variable) for variable in variables)
+
+
+def as_tuple(variables: Any) -> tuple[Variable, ...]:
+    """Return one variable, or a sequence of them that may hold None, as a checked tuple."""
+    group = variables if isinstance(variables, list | tuple) else [variables]
+    present = tuple(variable for variable in group if variable is not None)
+    for variable in present:
+        backing(variable)
+    return present
+
+
+def handle_in(graph: tf.Graph, variable: Variable) -> tf.Tensor:
+    """Return the tensor that stands for the variable in a traced graph."""
+    # Reading it is the one public route that also finds the right copy of a mirrored variable.
+    with graph.as_default():
+        tensor = backing(variable).read_value()
+    while tensor.dtype != tf.resource:
+        tensor = tensor.op.inputs[0]
+    return tensor
+
+
+def checked_variables(variables: Iterable[Variable]) -> tuple[Variable, ...]:
+    """Return the variables to optimise, each once."""
+    distinct = tuple({key_of(variable): variable for variable in variables}.values())
+    if not distinct:
+        raise ValueError("There are no variables to optimise. Build the model first, by calling it on a batch.")
+    for variable in distinct:
+        if not backing(variable).dtype.is_floating:
+            raise ValueError(f"{name_of(variable)} is {variable.dtype}, which has no gradient. Leave it out.")
+    return distinct
