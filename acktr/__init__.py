@@ -14,7 +14,7 @@ _HOMES = {
     "KfacModel": "acktr.keras_model",
     "Runner": "acktr.runners.runner",
     "Settings": "acktr.config.settings",
-    "UpdateReport": "acktr.learner",
+    "UpdateReport": "acktr.learning.learner",
     "evaluate": "acktr.runners.evaluation",
 }
 _MODULES = ("callbacks", "errors", "kfac")

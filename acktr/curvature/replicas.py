@@ -60,6 +60,15 @@ class Replicas:
         padding = [[tf.zeros_like(tensor) for tensor in own]] * (self.num_local - 1)
         return [np.asarray(tensor) for tensor in self.total([own, *padding])]
 
+    def gather_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return all workers' rows, the chief's first. Each may have another number of them."""
+        (counts,) = self.total_over_workers([np.eye(self.num_workers)[self.worker] * len(rows)])
+        start, size = int(counts[: self.worker].sum()), int(counts.sum())
+        # Padded to a power of two, since each new shape is traced anew.
+        padded = np.zeros((1 << size.bit_length(), *rows.shape[1:]), rows.dtype)
+        padded[start : start + len(rows)] = rows
+        return self.total_over_workers([padded])[0][:size]
+
     def from_chief(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self.total_over_workers([array if self.worker == 0 else np.zeros_like(array) for array in arrays])
 

@@ -1,0 +1,124 @@
+"""Hooks into `agent.learn`, and the ready-made ones."""
+
+import math
+import sys
+import time
+from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from acktr.config.parsing import parse_count
+from acktr.runners.evaluation import MAX_STEPS, Evaluation, evaluate
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+    from acktr.learning.learner import UpdateReport
+
+__all__ = ["Callback", "Evaluate", "PrintProgress", "StopAtReturn"]
+
+
+class Callback:
+    """Override any of these. Call `agent.stop()` to end training after the current update."""
+
+    def on_start(self, agent: "ACKTR") -> None:
+        """Before the first update of a `learn` call."""
+
+    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+        """After each update."""
+
+    def on_end(self, agent: "ACKTR") -> None:
+        """After the last update, unless training raised an error."""
+
+
+class Evaluate(Callback):
+    """Evaluates every `every` steps and at the end. It does not change what the agent learns.
+
+    The best agent so far is saved to `best_path`. Training stops at a mean return of `stop_at`, or after
+    `patience` evaluations in a row that are no better. `history` holds (steps, Evaluation) pairs.
+    """
+
+    def __init__(
+        self,
+        every: int,
+        *,
+        episodes: int = 10,
+        best_path: str | Path | None = None,
+        stop_at: float | None = None,
+        patience: int | None = None,
+        deterministic: bool = True,
+        max_steps: int = MAX_STEPS,
+        env: Any = None,
+    ) -> None:
+        self._every, self._episodes = parse_count("every", every, 1), parse_count("episodes", episodes, 1)
+        self._best_path, self._stop_at, self._patience = best_path, stop_at, patience
+        self._options = {"deterministic": deterministic, "max_steps": max_steps, "env": env}
+        self._stale = 0
+        self.history: list[tuple[int, Evaluation]] = []
+        self.best_return = -math.inf
+
+    def on_start(self, agent: "ACKTR") -> None:
+        self._period = agent.steps // self._every
+        if self._options["env"] is None:
+            agent.make_env().close()  # if that cannot be done, say so before training
+
+    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+        if agent.steps // self._every > self._period:
+            self._period = agent.steps // self._every
+            self._evaluate(agent)
+
+    def on_end(self, agent: "ACKTR") -> None:
+        if not self.history or self.history[-1][0] != agent.steps:
+            self._evaluate(agent)
+
+    def _evaluate(self, agent: "ACKTR") -> None:
+        result = evaluate(agent, self._episodes, **self._options)
+        self.history.append((agent.steps, result))
+        self._stale += 1
+        if result.mean_return > self.best_return:
+            self.best_return, self._stale = result.mean_return, 0
+            if self._best_path is not None:
+                agent.save(self._best_path)
+        reached = self._stop_at is not None and result.mean_return >= self._stop_at
+        if reached or (self._patience is not None and self._stale >= max(self._patience, 1)):
+            agent.stop()
+
+
+class StopAtReturn(Callback):
+    """Stops when the last `episodes` training episodes average `target` or more."""
+
+    def __init__(self, target: float, *, episodes: int = 100) -> None:
+        self._target = target
+        self._recent: deque[float] = deque(maxlen=parse_count("episodes", episodes, 1))
+
+    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+        self._recent.extend(episode.total_reward for episode in report.episodes)
+        if len(self._recent) == self._recent.maxlen and sum(self._recent) / len(self._recent) >= self._target:
+            agent.stop()
+
+
+class PrintProgress(Callback):
+    """Prints the steps, the speed and the recent return to stderr, every `seconds` and at the end."""
+
+    def __init__(self, seconds: float = 10.0) -> None:
+        self._seconds = seconds
+
+    def on_start(self, agent: "ACKTR") -> None:
+        self._last = (time.monotonic(), agent.steps)
+
+    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+        if time.monotonic() - self._last[0] >= self._seconds:
+            self._print(agent)
+
+    def on_end(self, agent: "ACKTR") -> None:
+        if agent.steps > self._last[1]:
+            self._print(agent)
+
+    def _print(self, agent: "ACKTR") -> None:
+        (then, steps), self._last = self._last, (time.monotonic(), agent.steps)
+        speed = (agent.steps - steps) / (self._last[0] - then)
+        left = round(max(agent.target_steps - agent.steps, 0) / speed) if speed else 0
+        recent = "-" if math.isnan(agent.recent_return) else f"{agent.recent_return:,.2f}"
+        line = (
+            f"{agent.steps:>11,}/{agent.target_steps:,} steps  {speed:>7,.0f} steps/s  {left // 60}:{left % 60:02} left"
+        )
+        print(f"{line}  return {recent}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Typed settings, and the presets as TOML files. Nothing here imports TensorFlow."""

@@ -1,0 +1,44 @@
+"""Presets and config files."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from acktr.config.parsing import parse_settings
+from acktr.config.settings import PRESETS, Settings
+from acktr.errors import InputError, check_choice
+
+
+def resolve_settings(default_preset: str, overrides: Mapping[str, Any]) -> Settings:
+    """Return a preset with the parsed `overrides` on top. They may name another preset."""
+    name = overrides.get("preset", default_preset)
+    check_choice("preset", name, PRESETS)
+    preset = tomllib.loads((resources.files("acktr.config") / "presets" / f"{name}.toml").read_text("utf-8"))
+    return Settings(**{**parse_settings(preset), **overrides, "preset": name})
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Return a config file's keys and values as they stand."""
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Write `name = value`, with quotes around words and short numbers: steps = "1M".'
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
+
+
+def config_text(env: str, steps: int, settings: Settings) -> str:
+    values = {"env": env, "steps": steps, **asdict(settings)}
+    try:
+        return tomli_w.dumps(values)
+    except TypeError:  # TOML has no null, but env_kwargs may also be a JSON string
+        return tomli_w.dumps({**values, "env_kwargs": json.dumps(settings.env_kwargs)})

@@ -1,0 +1,60 @@
+"""What to tell someone who types a setting of OpenAI baselines or Stable-Baselines."""
+
+from typing import Any
+
+# Their name: ours, and the factor that converts the value.
+_RENAMED = {
+    "num_timesteps": ("steps", 1),
+    "total_timesteps": ("steps", 1),
+    "num_env": ("num_envs", 1),
+    "n_envs": ("num_envs", 1),
+    "nprocs": ("num_envs", 1),
+    "nsteps": ("rollout_steps", 1),
+    "n_steps": ("rollout_steps", 1),
+    "lr": ("learning_rate", 1),
+    "kfac_clip": ("max_kl", 0.5),
+    "clip_kl": ("max_kl", 0.5),
+    "desired_kl": ("max_kl", 1),
+    "epsilon": ("damping", 1),
+    "ent_coef": ("entropy_coef", 1),
+    "vf_coef": ("value_coef", 1),
+    "vf_fisher_coef": ("value_fisher", 4),
+    "lam": ("gae_lambda", 1),
+    "cold_iter": ("cold_steps", 1),
+    "kfac_update": ("refresh_period", 1),
+    "is_async": ("async_refresh", 1),
+    "async_eigen_decomp": ("async_refresh", 1),
+    "channel_fac": ("channel_factorization", 1),
+    "nlstm": ("lstm_size", 1),
+    "num_hidden": ("hidden_sizes", 1),
+    "save_path": ("out", 1),
+    "log_path": ("out", 1),
+}
+_REPLACED = {
+    "alg": "The algorithm is ACKTR; --optimizer rmsprop gives A2C.",
+    "env": "Give the environment first, as in `acktr train CartPole-v1`.",
+    "network": "The observations choose the network. See --hidden-sizes and --lstm-size.",
+    "value_network": "Use --shared-trunk true or false.",
+    "lrschedule": "Use --learning-rate-decay 1 for linear and 0 for constant.",
+    "lr_schedule": "Use --learning-rate-decay 1 for linear and 0 for constant.",
+    "load_path": "Use `acktr resume DIR`.",
+    "play": "Use `acktr play DIR` after training.",
+    "save_interval": "Use --checkpoint-seconds.",
+    "reward_scale": "Rewards are scaled automatically. See --normalize-rewards.",
+}
+
+
+def foreign_advice(name: str, value: Any) -> str:
+    """Return a sentence, with a leading space, that gives our name and value. Return "" if the name is not theirs."""
+    if name in _REPLACED:
+        return f" {_REPLACED[name]}"
+    if name not in _RENAMED:
+        return ""
+    ours, factor = _RENAMED[name]
+    flag = f"--{ours.replace('_', '-')}"
+    if factor == 1:
+        return f" Ours is {ours}: use {flag} {value}."
+    try:
+        return f" Ours is {ours}, which is {factor} × {name}: use {flag} {float(value) * factor:g}."
+    except (TypeError, ValueError):
+        return f" Ours is {ours} ({flag}), which is {factor} × {name}."

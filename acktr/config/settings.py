@@ -1,0 +1,123 @@
+"""Every setting of an agent. The defaults here are the `control` preset; the other presets override some."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from acktr.errors import InputError, check_choice
+
+PRESETS = ("control", "mujoco", "atari", "pixels")
+
+
+def _setting(
+    default: Any,
+    group: str,
+    text: str,
+    *,
+    low: float | None = None,
+    above: float | None = None,
+    high: float | None = None,
+    below: float | None = None,
+    choices: tuple[str, ...] = (),
+) -> Any:
+    limits = {"at least": low, "above": above, "at most": high, "below": below}
+    metadata = {"group": group, "help": text, "choices": choices, "limits": limits}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Each field is a keyword of `ACKTR`, a flag of `acktr train` and a key of a config file."""
+
+    preset: str = _setting("control", "run", "the starting values; the environment picks it", choices=PRESETS)
+    seed: int = _setting(0, "run", "seeds the weights, the environments and all sampling", low=0, below=2**63)
+    total_steps: int = _setting(0, "run", "the steps that schedules run over; 0 for the steps asked for", low=0)
+    checkpoint_seconds: float = _setting(120.0, "run", "time between a run's checkpoints", low=0)
+
+    num_envs: int = _setting(16, "environment", "environments stepped side by side", low=1)
+    env_kwargs: dict[str, Any] = _setting({}, "environment", "keywords for gymnasium.make, as KEY=VALUE")
+    wrappers: tuple[str, ...] = _setting((), "environment", "Gymnasium wrappers, as Name or module:Name(key=value)")
+    backend: str = _setting(
+        "auto", "environment", "what steps the environments", choices=("auto", "gymnasium", "envpool", "ale")
+    )
+    workers: int = _setting(0, "environment", "processes for slow environments; 0 for none", low=0)
+    env_timeout: float = _setting(300.0, "environment", "seconds after which a step counts as hung", above=0)
+    pixels: bool = _setting(False, "environment", "observe rendered 84×84 grey frames instead of the state")
+    frame_stack: int = _setting(1, "environment", "observations stacked into one", low=1)
+
+    rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
+    gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
+    gae_lambda: float = _setting(0.95, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
+    normalize_observations: bool = _setting(True, "returns", "standardise observations that are not 8-bit pixels")
+    normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
+    clip_rewards: bool = _setting(False, "returns", "train on the sign of each reward")
+    normalize_advantages: bool = _setting(True, "returns", "standardise each batch's advantages")
+
+    hidden_sizes: tuple[int, ...] = _setting((64, 64), "network", "widths of the dense layers", low=1)
+    activation: str = _setting("tanh", "network", "of the dense layers", choices=("tanh", "relu", "elu"))
+    shared_trunk: bool = _setting(False, "network", "one network and one optimiser for actor and critic")
+    lstm_size: int = _setting(0, "network", "units of an LSTM after the trunk; 0 for none", low=0)
+    sequence_length: int = _setting(16, "network", "the most steps that an LSTM is unrolled for", low=1)
+    initial_log_std: float = _setting(0.0, "network", "of continuous actions, whose bounds count as ±1")
+
+    optimizer: str = _setting("kfac", "step", "rmsprop makes the agent A2C", choices=("kfac", "rmsprop"))
+    learning_rate: float = _setting(1.0, "step", "the longest step, once momentum has built up", above=0)
+    max_kl: float = _setting(0.01, "step", "the trust region: a step's largest predicted KL divergence", above=0)
+    learning_rate_decay: float = _setting(
+        1.0, "step", "the rate falls as (share of the plan left) to this power", low=0
+    )
+    max_kl_decay: float = _setting(1.0, "step", "the same for max_kl; 0 keeps it constant", low=0)
+    momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
+    damping: float = _setting(0.01, "step", "added to the curvature's eigenvalues", above=0)
+    entropy_coef: float = _setting(0.0, "step", "weight of the entropy bonus", low=0)
+    value_coef: float = _setting(0.5, "step", "weight of the value's mean squared error", above=0)
+    value_fisher: float = _setting(1.0, "step", "the value's curvature, as a multiple of a unit normal's", above=0)
+    critic_steps: int = _setting(4, "step", "a separate critic's steps on each batch", low=1)
+    critic_learning_rate: float = _setting(0.3, "step", "a separate critic's learning_rate", above=0)
+    critic_max_kl: float = _setting(0.003, "step", "a separate critic's max_kl", above=0)
+    critic_damping: float = _setting(0.1, "step", "a separate critic's damping", above=0)
+    rmsprop_learning_rate: float = _setting(7e-4, "step", "the rate when the optimizer is rmsprop", above=0)
+    max_grad_norm: float = _setting(0.5, "step", "the gradient's largest norm in RMSProp and cold steps", above=0)
+
+    stats_decay: float = _setting(0.9, "curvature", "decay of the covariances' running averages", low=0, high=1)
+    stats_examples: int = _setting(0, "curvature", "examples that the covariances come from; 0 for all", low=0)
+    conv_stats_examples: int = _setting(16, "curvature", "the same for a convolution's inputs", low=0)
+    refresh_period: int = _setting(1, "curvature", "updates between decompositions; fewer at the start", low=1)
+    async_refresh: bool = _setting(True, "curvature", "decompose in the background")
+    cold_steps: int = _setting(0, "curvature", "steps of clipped SGD while the first covariances gather", low=0)
+    cold_learning_rate: float = _setting(0.01, "curvature", "the rate of those steps", low=0)
+    channel_factorization: bool = _setting(
+        False, "curvature", "split a feature map's factor into positions and channels"
+    )
+    micro_batches: int = _setting(1, "curvature", "pieces to run a batch in, if it does not fit the device", low=1)
+    jit_compile: bool = _setting(False, "curvature", "compile the update with XLA")
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if setting.metadata["choices"]:
+                check_choice(setting.name, value, setting.metadata["choices"])
+            for number in value if isinstance(value, tuple) else [value]:
+                _check_limits(setting.name, number, setting.metadata["limits"])
+        if self.workers > self.num_envs:
+            raise InputError(f"workers is {self.workers}, but there are only {self.num_envs} environments to share.")
+        if self.batch_size < 2 and self.normalize_advantages:
+            raise InputError(
+                "One example cannot be standardised. Raise rollout_steps or turn normalize_advantages off."
+            )
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+
+def _check_limits(name: str, number: Any, limits: dict[str, float | None]) -> None:
+    if isinstance(number, float) and not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, but is {number}.")
+    for relation, limit in limits.items():
+        if limit is not None:
+            holds = {"at least": number >= limit, "above": number > limit, "at most": number <= limit}
+            if not holds.get(relation, number < limit):
+                raise InputError(f"{name} must be {relation} {limit}, but is {number}.")

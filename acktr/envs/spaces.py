@@ -1,0 +1,123 @@
+"""Nested spaces: their leaves, their values, and their description as JSON."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from acktr.errors import InputError
+
+_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_LARGEST_BOX = 2**27
+
+
+def leaf_spaces(space: Space, role: str = "space") -> list[Any]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
+        return [leaf for child in children for leaf in leaf_spaces(child, role)]
+    if not isinstance(space, _LEAVES):
+        raise InputError(
+            f"The {role} holds {space!r}, which has no fixed numeric shape for a network. Use Box, Discrete, "
+            "MultiDiscrete and MultiBinary, alone or in a Dict or Tuple; a wrapper can convert."
+        )
+    return [space]
+
+
+def leaves(space: Space, value: Any) -> list[Any]:
+    """Return a value's parts, in the order of `leaf_spaces`."""
+    if isinstance(space, spaces.Dict):
+        return [leaf for key, child in space.spaces.items() for leaf in leaves(child, value[key])]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for child, part in zip(space.spaces, value, strict=True) for leaf in leaves(child, part)]
+    return [value]
+
+
+def nest(space: Space, parts: Sequence[Any]) -> Any:
+    """Undo `leaves`."""
+
+    def build(space: Space, remaining: Iterator[Any]) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: build(child, remaining) for key, child in space.spaces.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(build(child, remaining) for child in space.spaces)
+        return next(remaining)
+
+    return build(space, iter(parts))
+
+
+def map_leaves(function: Callable[[Any], Any], space: Space, value: Any) -> Any:
+    return nest(space, [function(leaf) for leaf in leaves(space, value)])
+
+
+def row(space: Space, batch: Any, index: Any) -> Any:
+    return map_leaves(lambda leaf: leaf[index], space, batch)
+
+
+def stack(space: Space, values: Sequence[Any]) -> Any:
+    """Return the values as one batch, in new arrays."""
+    return nest(space, [np.array(parts) for parts in zip(*(leaves(space, value) for value in values), strict=True)])
+
+
+def describe_space(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, describe_space(child)] for key, child in space.spaces.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [describe_space(child) for child in space.spaces]}
+    described: dict[str, Any] = {"dtype": str(space.dtype), "shape": [int(n) for n in space.shape or ()]}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", **described, "low": _describe_bound(space.low), "high": _describe_bound(space.high)}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
+        return {"type": kind, **described, "n": sizes.tolist(), "start": space.start.tolist()}
+    return {"type": "MultiBinary", **described}
+
+
+def build_space(described: dict[str, Any]) -> Space:
+    """Undo `describe_space`."""
+    kind = described["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, build_space(child)) for key, child in described["spaces"]])
+    if kind == "Tuple":
+        return spaces.Tuple([build_space(child) for child in described["spaces"]])
+    dtype, shape = np.dtype(described["dtype"]), tuple(described["shape"])
+    if math.prod(shape) > _LARGEST_BOX:
+        raise ValueError(f"a space claims the shape {shape}")
+    if kind == "Box":
+        low, high = (np.resize(np.array(described[side], object).astype(dtype), shape) for side in ("low", "high"))
+        return spaces.Box(low, high, shape, dtype.type)
+    if kind == "Discrete":
+        return spaces.Discrete(described["n"], start=described["start"], dtype=dtype.type)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(described["n"], dtype.type, start=described["start"])
+    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+
+
+def _describe_bound(bound: np.ndarray) -> list[Any]:
+    """Return the elements, or only one if they are equal. JSON has no infinity, so that is a string."""
+    flat = bound.ravel()
+    return [x if math.isfinite(x) else str(x) for x in (flat[:1] if (flat == flat[:1]).all() else flat).tolist()]
+
+
+def first_not_finite(arrays: list[np.ndarray]) -> tuple[int, ...] | None:
+    """Return the index of the first NaN or infinity in any of the arrays."""
+    for array in arrays:
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            return tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+    return None
+
+
+def interchangeable(first: Space, second: Space, with_bounds: bool) -> bool:
+    """Whether the spaces differ at most in their dtypes and, unless `with_bounds`, in the bounds of a Box."""
+
+    def alike(a: Any, b: Any) -> bool:
+        names = ("n", "nvec", "start", *(("low", "high") if with_bounds else ()))
+        same_shape = hasattr(a, "low") == hasattr(b, "low") and a.shape == b.shape
+        return same_shape and all(np.allclose(getattr(a, name, 0), getattr(b, name, 0)) for name in names)
+
+    ours, theirs = leaf_spaces(first), leaf_spaces(second)
+    if len(ours) != len(theirs) or nest(first, range(len(ours))) != nest(second, range(len(ours))):
+        return False
+    return all(map(alike, ours, theirs))

@@ -1,0 +1,221 @@
+"""One update: from a batch of experience to a step of each network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.config.settings import Settings
+from acktr.curvature.replicas import Replicas
+from acktr.curvature.state import prefixed, section
+from acktr.envs.masks import find_mask, flat_mask
+from acktr.envs.normalization import RewardScaler, batch_moments
+from acktr.envs.spaces import first_not_finite
+from acktr.errors import InputError
+from acktr.learning.optimizers import Progress, build_optimizer, steps_per_update
+from acktr.policies.policy import Policy
+from acktr.runners.batch import Batch, Episode, Estimates
+from acktr.runners.replay import estimate
+from acktr.runners.returns import explained_variance, generalized_advantages
+
+_KL_EXAMPLES = {"images": 32, "vectors": 256}  # the KL divergence is measured on about this many
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateReport:
+    """What one update did. The losses are those before it."""
+
+    steps: int  # of the environments, since the agent was made
+    episodes: tuple[Episode, ...]  # that ended in this batch
+    policy_loss: float
+    value_loss: float
+    entropy: float
+    predicted_kl: float  # of a steady step like this one; a shared trunk's includes the value
+    measured_kl: float  # between the policy before and after, on part of the batch
+    clip_factor: float  # below 1 if the trust region shortened the actor's step
+    learning_rate: float
+    explained_variance: float
+    skipped_steps: int  # so far, because something was not finite
+    wait_seconds: float  # for eigendecompositions
+
+
+class Learner:
+    def __init__(self, policy: Policy, settings: Settings, replicas: Replicas) -> None:
+        self._policy, self._settings, self._replicas = policy, settings, replicas
+        self._progress = Progress()
+        self.optimizers = {
+            n.name: build_optimizer(n, policy.actions, settings, self._progress) for n in policy.networks
+        }
+        self._rewards = RewardScaler(settings.gamma)
+
+    def update(self, batch: Batch, steps_before: int, remaining: float) -> UpdateReport:
+        policy, settings, total = self._policy, self._settings, self._replicas.total_over_workers
+        valid = batch.counted.ravel()
+        arrays = self._checked(batch, batch.observations, "observations")
+        next_arrays = None if batch.estimates else self._checked(batch, batch.next_observations, "next_observations")
+        data = self._checked_actions(batch)
+
+        # The policy must see the batch as it did when acting, so the normalisers learn afterwards, unless they are new.
+        new_normalizers = any(not moments.count for moments in policy.observations.normalizers.values())
+        if new_normalizers:
+            policy.observations.observe(arrays, valid, total)
+        inputs = policy.observations.encode(arrays)
+        estimates = batch.estimates or estimate(policy, batch, inputs, policy.observations.encode(next_arrays or []))
+        advantages, returns = self._targets(batch, estimates)
+        count, mean, variance = batch_moments(advantages[valid], total)
+        if settings.normalize_advantages:
+            advantages = (advantages - mean) / (np.sqrt(variance) + 1e-8)
+        weights = valid * (valid.size * self._replicas.num_workers / max(count, 1))
+        numbers = {"advantages": advantages, "returns": returns, "weights": weights}
+        data |= {"inputs": inputs, **{name: array.astype(np.float32) for name, array in numbers.items()}}
+
+        self._progress.remaining = remaining
+        log_std = policy.log_std
+        reports = self._step_networks(batch, data, estimates)
+        policy.sync()
+        measured_kl = self._measured_kl(data, estimates, log_std)
+        if not new_normalizers:
+            policy.observations.observe(arrays, valid, total)
+
+        actor, critic = reports[0][0], reports[-1][0]
+        fresh = 1 - settings.momentum if settings.optimizer == "kfac" else 1
+        return UpdateReport(
+            steps=steps_before + int(count),
+            episodes=self._all_episodes(batch.episodes),
+            policy_loss=float(actor.aux["policy_loss"]),
+            value_loss=float(critic.aux["value_loss"]),
+            entropy=float(actor.aux["entropy"]),
+            predicted_kl=actor.kl / fresh**2,
+            measured_kl=measured_kl,
+            clip_factor=actor.clip,
+            learning_rate=actor.learning_rate / fresh,
+            explained_variance=explained_variance(estimates.values.ravel()[valid], returns[valid]),
+            skipped_steps=sum(optimizer.skipped_steps for optimizer in self.optimizers.values()),
+            wait_seconds=sum(report.wait_seconds for steps in reports for report in steps),
+        )
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """Return the weights, the normalisers and the optimisers' states."""
+        state = prefixed("weights", {str(index): v.numpy() for index, v in enumerate(self._policy.variables)})
+        for prefix, owner in self._stateful().items():
+            state |= prefixed(prefix, owner.get_state())
+        return state | {"running_returns": self._rewards.returns}
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        weights, variables = section("weights", state), self._policy.variables
+        saved, own = [weights[str(i)].shape for i in range(len(weights))], [tuple(v.shape) for v in variables]
+        if saved != own:
+            raise InputError(f"The saved weights have the shapes {saved}, but this network has {own}.")
+        for index, variable in enumerate(variables):
+            variable.assign(weights[str(index)])
+        for prefix, owner in self._stateful().items():
+            owner.set_state(section(prefix, state))
+        self._rewards.returns = state["running_returns"]
+        self._policy.sync()
+
+    def close(self) -> None:
+        for optimizer in self.optimizers.values():
+            optimizer.close()
+
+    def _stateful(self) -> dict[str, Any]:
+        normalizers = {f"observations/{name}": m for name, m in self._policy.observations.normalizers.items()}
+        optimizers = {f"optimizer/{name}": optimizer for name, optimizer in self.optimizers.items()}
+        return {**normalizers, "returns": self._rewards.moments, **optimizers}
+
+    def _checked(self, batch: Batch, observations: Any, name: str) -> list[np.ndarray]:
+        arrays, leading = self._policy.observations.split(observations)
+        if leading != batch.rewards.shape:
+            raise InputError(f"{name} starts with the axes {leading}, but rewards has shape {batch.rewards.shape}.")
+        _check_finite(name, arrays, batch)
+        return arrays
+
+    def _checked_actions(self, batch: Batch) -> dict[str, Any]:
+        codec, size = self._policy.actions, batch.rewards.size
+        if not batch.counted.any() and self._replicas.num_workers == 1 and batch.estimates is None:
+            raise InputError("No step of the batch is valid.")
+        data: dict[str, Any] = {"actions": codec.encode(batch.actions, size)}
+        _check_finite("rewards", [batch.rewards.ravel()], batch)
+        _check_finite("actions", [data["actions"]["reals"]], batch)
+        masks = find_mask(batch.observations, {}) if batch.action_masks is None else flat_mask(batch.action_masks)
+        if masks is not None:
+            masks = masks | ~batch.counted[..., None] if masks.shape[:-1] == batch.rewards.shape else masks
+            data["masks"] = np.array(codec.check_masks(masks, size))
+        return data
+
+    def _targets(self, batch: Batch, estimates: Estimates) -> tuple[np.ndarray, np.ndarray]:
+        """Return the advantages and the critic's targets, flattened."""
+        settings, valid = self._settings, batch.counted
+        rewards = (np.sign(batch.rewards) if settings.clip_rewards else batch.rewards) * valid
+        if settings.normalize_rewards:
+            rewards = self._rewards.scale(rewards, batch.ended, valid, self._replicas.total_over_workers)
+        cut = batch.truncated.copy()
+        cut[:-1] |= ~valid[1:]
+        advantages = valid * generalized_advantages(
+            rewards,
+            estimates.values,
+            estimates.next_values,
+            batch.terminated,
+            cut,
+            gamma=settings.gamma,
+            gae_lambda=settings.gae_lambda,
+        )
+        return advantages.ravel(), (advantages + estimates.values).ravel()
+
+    def _step_networks(self, batch: Batch, data: dict[str, Any], estimates: Estimates) -> list[list[Any]]:
+        """Return the reports of each network's steps."""
+        policy, state = self._policy, None
+        if estimates.states is not None:
+            data = {**data, "starts": np.concatenate([np.zeros_like(batch.ended[:1]), batch.ended[:-1]]).ravel()}
+            data = _as_sequences(data, batch.rewards.shape, self._settings.sequence_length)
+            state = estimates.states[:: data["starts"].shape[1]].reshape(-1, policy.state_size)
+        mask = data["weights"] if batch.valid is not None or state is not None else None
+        reports = []
+        for network, own_state in zip(policy.networks, policy.split_state(state), strict=True):
+            unused = {"critic": ("actions", "advantages", "masks"), "actor": ("returns",)}.get(network.name, ())
+            own = {
+                name: array
+                for name, array in {**data, "state": own_state}.items()
+                if array is not None and name not in unused
+            }
+            optimizer = self.optimizers[network.name]
+            reports.append([optimizer.step(own, mask=mask) for _ in range(steps_per_update(network, self._settings))])
+        return reports
+
+    def _measured_kl(self, data: dict[str, Any], estimates: Estimates, old_log_std: np.ndarray) -> float:
+        policy, size = self._policy, len(data["weights"])
+        wanted = _KL_EXAMPLES["images" if policy.observations.images else "vectors"]
+        rows = np.linspace(0, size - 1, min(size, wanted)).astype(int)
+        states = None if estimates.states is None else estimates.states.reshape(size, -1)[rows]
+        outputs = policy.act([array[rows] for array in data["inputs"]], states)[0].outputs
+        old = estimates.outputs.reshape(size, -1)[rows], old_log_std
+        return policy.actions.mean_kl(old, (outputs, policy.log_std), data["masks"][rows] if "masks" in data else None)
+
+    def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
+        if self._replicas.num_workers == 1:
+            return episodes
+        rows = self._replicas.gather_rows(np.array(episodes, np.float64).reshape(-1, 2))
+        return tuple(Episode(total, int(length)) for total, length in rows.tolist())
+
+
+def _check_finite(name: str, arrays: list[np.ndarray], batch: Batch) -> None:
+    if (where := first_not_finite(arrays)) is not None:
+        step, env = divmod(where[0], batch.rewards.shape[1])
+        raise InputError(f"{name} holds NaN or an infinity at step {step} of environment {env}. Nothing was changed.")
+
+
+def _as_sequences(data: dict[str, Any], shape: tuple[int, ...], longest: int) -> dict[str, Any]:
+    """Cut [T·N, ...] arrays into equally long [sequences, steps, ...], padding the last with steps of weight 0."""
+    length, size = shape
+    pieces = -(-length // longest)
+    steps = -(-length // pieces)
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        rest = array.shape[1:]
+        padded = np.concatenate([array, np.zeros(((pieces * steps - length) * size, *rest), array.dtype)])
+        return padded.reshape(pieces, steps, size, *rest).swapaxes(1, 2).reshape(pieces * size, steps, *rest)
+
+    sequences = tf.nest.map_structure(cut, data)
+    sequences["weights"] *= pieces * steps / length
+    return sequences

@@ -1,0 +1,1 @@
+"""Networks, action distributions, and the encoding of observations and actions."""

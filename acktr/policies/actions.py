@@ -1,0 +1,160 @@
+"""Any action space as some discrete choices and some real numbers, and sampling them on the host.
+
+A network's outputs for one observation are the logits of every choice, then the mean of every real number.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from acktr.envs.spaces import leaf_spaces, leaves, nest
+from acktr.errors import InputError
+
+ILLEGAL = -1e9  # the logit of a masked option. It is finite so that 0 × it is 0.
+_MOST_OPTIONS = 64  # an integer Box with more values than this is a rounded real number
+_WIDEST_BOUNDS = 1e6  # wider ones only stand in for infinity
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A leaf whose elements are each `start` plus one of `options` choices."""
+
+    space: Any
+    columns: slice
+    options: np.ndarray
+    start: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reals:
+    """A leaf whose elements are `centre + radius × u`, clipped to the bounds. Finite bounds are at u = ±1."""
+
+    space: Any
+    columns: slice
+    centre: np.ndarray
+    radius: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def _options_and_start(space: Any) -> tuple[Any, Any] | None:
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec, space.start
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2), np.zeros(space.shape)
+    if space.dtype.kind != "f" and (space.high.astype(float) - space.low < _MOST_OPTIONS).all():
+        return space.high.astype(np.int64) - space.low + 1, space.low
+    return None
+
+
+def _reals(space: spaces.Box, first: int) -> Reals:
+    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+    bounded = high / 2 - low / 2 <= _WIDEST_BOUNDS
+    a, b = np.where(bounded, low, 0), np.where(bounded, high, 0)
+    centre = np.where(bounded, (a + b) / 2, np.clip(0, low + 1, high - 1))
+    return Reals(space, slice(first, first + len(low)), centre, np.where(b > a, (b - a) / 2, 1), low, high)
+
+
+class ActionCodec:
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.parts: list[Choices | Reals] = []
+        self.options: list[int] = []  # of each choice
+        self.num_reals = 0
+        for leaf in leaf_spaces(space, "action space"):
+            if (discrete := _options_and_start(leaf)) is None:
+                self.parts.append(_reals(leaf, self.num_reals))
+                self.num_reals += math.prod(leaf.shape)
+            else:
+                options, start = (np.ravel(array).astype(np.int64) for array in discrete)
+                self.parts.append(
+                    Choices(leaf, slice(len(self.options), len(self.options) + len(options)), options, start)
+                )
+                self.options += options.tolist()
+        ends = np.cumsum(self.options).tolist()
+        self.logit_columns = [slice(end - size, end) for size, end in zip(self.options, ends, strict=True)]
+        self.num_logits = sum(self.options)
+        self.num_outputs = self.num_logits + self.num_reals
+        if not self.num_outputs:
+            raise InputError(f"The action space {space} is empty. Give the agent something to choose.")
+
+    def sample(
+        self, outputs: np.ndarray, log_std: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
+    ) -> Any:
+        """Return a batch of members of the space. With no `rng` they are the most likely ones."""
+        size = len(outputs)
+        logits, reals = outputs[:, : self.num_logits], outputs[:, self.num_logits :]
+        if self.options:
+            logits = logits if rng is None else logits + rng.gumbel(size=logits.shape)
+            logits = logits if masks is None else np.where(masks, logits, -np.inf)
+            choices = np.stack([logits[:, columns].argmax(1) for columns in self.logit_columns], 1)
+        if self.num_reals and rng is not None:
+            reals = reals + np.exp(log_std) * rng.standard_normal(reals.shape)
+        parts = []
+        for part in self.parts:
+            if isinstance(part, Choices):
+                values = choices[:, part.columns] + part.start
+            else:
+                values = np.minimum(np.maximum(part.centre + part.radius * reals[:, part.columns], part.low), part.high)
+                values = values if part.space.dtype.kind == "f" else np.rint(values)
+            parts.append(values.astype(part.space.dtype).reshape(size, *part.space.shape))
+        return nest(self.space, parts)
+
+    def encode(self, actions: Any, size: int) -> dict[str, np.ndarray]:
+        """Return `size` actions as their choices, their u, and each u's `side`: ±1 if it was clipped, else 0."""
+        choices = np.zeros((size, len(self.options)), np.int32)
+        reals, sides = np.zeros((2, size, self.num_reals), np.float32)
+        for part, leaf in zip(self.parts, leaves(self.space, actions), strict=True):
+            if np.size(leaf) != size * math.prod(part.space.shape):
+                raise InputError(f"The actions have shape {np.shape(leaf)}, which is not {size} of {part.space}.")
+            values = np.reshape(leaf, (size, -1))
+            if isinstance(part, Choices):
+                choices[:, part.columns] = picked = values - part.start
+                if not ((picked >= 0) & (picked < part.options)).all():
+                    raise InputError(f"An action lies outside its space, {part.space}.")
+            else:
+                reals[:, part.columns] = (np.clip(values, part.low, part.high) - part.centre) / part.radius
+                sides[:, part.columns] = (values >= part.high).astype(np.float32) - (values <= part.low)
+        return {"choices": choices, "reals": reals, "sides": sides}
+
+    def check_masks(self, masks: np.ndarray, size: int) -> np.ndarray:
+        """Return the masks as [size, logits]."""
+        if (
+            not self.options
+            or masks.shape[-1:] != (self.num_logits,)
+            or masks.size not in (self.num_logits, size * self.num_logits)
+        ):
+            raise InputError(
+                f"An action mask has shape {masks.shape}. {self.space} needs one flag for each of its "
+                f"{self.num_logits} discrete options."
+            )
+        masks = np.broadcast_to(masks.reshape(-1, self.num_logits), (size, self.num_logits))
+        for columns in self.logit_columns:
+            if not (legal := masks[:, columns].any(1)).all():
+                raise InputError(
+                    f"The action mask of environment {legal.argmin()} allows no action. Allow at least one."
+                )
+        return masks
+
+    def mean_kl(self, old: tuple[np.ndarray, np.ndarray], new: tuple[np.ndarray, np.ndarray], masks: Any) -> float:
+        """Return the mean KL(old ‖ new) of two policies, each given as (outputs, log σ)."""
+        (p, log_p_std), (q, log_q_std) = old, new
+        shift = np.square(p[:, self.num_logits :] - q[:, self.num_logits :]).mean(0)
+        kl = np.sum(log_q_std - log_p_std + (np.exp(2 * log_p_std) + shift) / (2 * np.exp(2 * log_q_std)) - 0.5)
+        for columns in self.logit_columns:
+            log_p, log_q = (
+                _log_softmax(o[:, columns] if masks is None else np.where(masks[:, columns], o[:, columns], ILLEGAL))
+                for o in (p, q)
+            )
+            kl += (np.exp(log_p) * (log_p - log_q)).sum(1).mean()
+        return float(kl)
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))

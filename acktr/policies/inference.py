@@ -1,0 +1,67 @@
+"""Running a network on the host's arrays, as fast as its kind allows."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.policies.network import Heads, Network
+from acktr.policies.observations import ObservationCodec
+from acktr.policies.trunks import BuiltInTrunk
+
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+}
+
+
+def input_specs(codec: ObservationCodec) -> list[tf.TensorSpec]:
+    vector = [tf.TensorSpec([None, codec.features])] if codec.features else []
+    return vector + [tf.TensorSpec([None, *p.shape], tf.uint8 if p.is_pixels else tf.float32) for p in codec.images]
+
+
+class GraphInference:
+    """Any network, through one concrete function."""
+
+    def __init__(self, network: Network, codec: ObservationCodec) -> None:
+        def step(*tensors: tf.Tensor) -> tuple[Heads, tf.Tensor | None]:
+            return network.step(tensors[:-1], tensors[-1]) if network.state_size else network.step(tensors, None)
+
+        specs = input_specs(codec) + [tf.TensorSpec([None, network.state_size])] * bool(network.state_size)
+        self._step = tf.function(step).get_concrete_function(*specs)
+
+    def __call__(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> tuple[Heads, np.ndarray | None]:
+        heads, state = self._step(*map(tf.constant, inputs if state is None else [*inputs, state]))
+        outputs, values, state = (None if tensor is None else tensor.numpy() for tensor in (*heads, state))
+        return Heads(outputs, values), state
+
+    def sync(self) -> None:
+        """It reads the variables themselves."""
+
+
+class NumpyInference:
+    """The built-in dense network, on a copy of its weights. A call into TensorFlow costs ten times its arithmetic."""
+
+    def __init__(self, network: Network, activation: str) -> None:
+        self._network, self._activation = network, _ACTIVATIONS[activation]
+
+    def __call__(self, inputs: Sequence[np.ndarray], state: None) -> tuple[Heads, None]:
+        (hidden,) = inputs
+        for kernel, bias in self._layers:
+            hidden = self._activation(hidden @ kernel + bias)
+        outputs, values = (head and hidden @ head[0] + head[1] for head in self._heads)
+        return Heads(outputs, None if values is None else values[:, 0]), None
+
+    def sync(self) -> None:
+        network = self._network
+        self._layers = [layer.get_weights() for layer in network.trunk.layers]
+        self._heads = [
+            None if head is None else head.get_weights() for head in (network.policy_head, network.value_head)
+        ]
+
+
+def inference_for(network: Network, codec: ObservationCodec, activation: str) -> GraphInference | NumpyInference:
+    if isinstance(network.trunk, BuiltInTrunk) and not codec.images and not network.state_size:
+        return NumpyInference(network, activation)
+    return GraphInference(network, codec)

@@ -1,0 +1,80 @@
+"""A trunk, an optional LSTM, and a policy head, a value head or both."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from acktr.config.settings import Settings
+from acktr.policies.actions import ActionCodec
+from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, dense
+
+
+class Heads(NamedTuple):
+    outputs: Any  # [..., logits and means], or None without a policy head
+    values: Any  # [...], or None without a value head
+
+
+class Network:
+    """`name` is "actor", "critic" or "shared", and decides the heads."""
+
+    def __init__(
+        self,
+        name: str,
+        trunk: BuiltInTrunk | CustomTrunk,
+        actions: ActionCodec,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.name, self.trunk = name, trunk
+        self.state_size = 2 * settings.lstm_size
+        # One kernel on the input and the state together, so that all the gates have one Kronecker block.
+        self.gates = dense(4 * settings.lstm_size, 1.0, rng, f"{name}_lstm") if settings.lstm_size else None
+        self.policy_head = None if name == "critic" else dense(actions.num_outputs, 0.01, rng, "policy")
+        self.value_head = None if name == "actor" else dense(1, 0.01, rng, "value")
+        self.log_std = None
+        if self.policy_head is not None and actions.num_reals:
+            self.log_std = keras.Variable(
+                np.full(actions.num_reals, settings.initial_log_std), dtype="float32", name="log_std"
+            )
+
+    @property
+    def variables(self) -> list[Any]:
+        layers = [*self.trunk.layers, self.gates, self.policy_head, self.value_head]
+        weights = [weight for layer in layers if layer is not None for weight in layer.weights]
+        return weights if self.log_std is None else [*weights, self.log_std]
+
+    @property
+    def trainable_variables(self) -> list[Any]:
+        return [variable for variable in self.variables if variable.trainable]
+
+    def step(self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None) -> tuple[Heads, tf.Tensor | None]:
+        """Run a batch of single observations, and return the new state too."""
+        hidden = self.trunk(inputs)
+        if self.gates is not None:
+            hidden, state = self._lstm(hidden, state)
+        return self._heads(hidden), state
+
+    def unroll(self, inputs: Sequence[tf.Tensor], state: tf.Tensor, starts: tf.Tensor) -> Heads:
+        """Run [N, T, ...] sequences. The state is cleared before each step at which `starts` is true."""
+        size, length = starts.shape
+        features = self.trunk([tf.reshape(tensor, [size * length, *tensor.shape[2:]]) for tensor in inputs])
+        hidden = []
+        for t, step in enumerate(tf.unstack(tf.reshape(features, [size, length, -1]), axis=1)):
+            output, state = self._lstm(step, tf.where(starts[:, t, None], 0.0, state))
+            hidden.append(output)
+        return self._heads(tf.stack(hidden, 1))
+
+    def _lstm(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        assert self.gates is not None
+        hidden, cell = tf.split(state, 2, axis=1)
+        write, forget, read, candidate = tf.split(self.gates(tf.concat([features, hidden], 1)), 4, axis=1)
+        cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(candidate)  # + 1: remember at first
+        hidden = tf.sigmoid(read) * tf.tanh(cell)
+        return hidden, tf.concat([hidden, cell], 1)
+
+    def _heads(self, hidden: tf.Tensor) -> Heads:
+        outputs = None if self.policy_head is None else self.policy_head(hidden)
+        return Heads(outputs, None if self.value_head is None else tf.squeeze(self.value_head(hidden), -1))

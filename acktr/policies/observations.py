@@ -1,0 +1,136 @@
+"""From a space's raw observations to a network's inputs: one vector, then any images, channels last."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from acktr.envs.normalization import RunningMoments, Total
+from acktr.envs.spaces import leaf_spaces, leaves
+from acktr.errors import InputError
+
+_SMALLEST_IMAGE = 8  # anything with a shorter side is flattened
+_LARGE_IMAGE = 48
+
+
+@dataclass(frozen=True)
+class Part:
+    """How one leaf of the space is encoded."""
+
+    space: Any
+    shape: tuple[int, ...]  # once encoded
+    axes: tuple[int, ...] | None = None  # for an image: the order that puts height and width first
+    options: np.ndarray | None = None  # for discrete values, which become one-hot: how many each has
+    moments: RunningMoments | None = None  # for an image, of each channel
+
+    @property
+    def is_image(self) -> bool:
+        return self.axes is not None
+
+    @property
+    def is_pixels(self) -> bool:
+        """8-bit images stay 8-bit until they are on the device."""
+        return self.is_image and self.space.dtype == np.uint8 and self.space.high.min() == 255
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        """Return a batch in the encoded layout, not yet standardised."""
+        if self.options is not None:
+            indices = (values - self.space.start).reshape(len(values), -1).astype(np.intp)
+            if ((indices < 0) | (indices >= self.options)).any():
+                raise InputError(f"An observation lies outside its space, {self.space}.")
+            one_hot = np.zeros((len(values), self.size), np.float32)
+            np.put_along_axis(one_hot, indices + np.cumsum(self.options) - self.options, 1, axis=1)
+            return one_hot
+        if self.axes is None:
+            return values.reshape(len(values), self.size)
+        if self.axes == (1, 2, 0):  # several times faster than a transposed copy
+            return np.stack([values[:, channel] for channel in range(values.shape[1])], axis=-1)
+        return values.transpose(0, *(axis + 1 for axis in self.axes)).reshape(len(values), *self.shape)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        arranged = self.arrange(values)
+        if self.moments is not None:
+            return self.moments.standardize(arranged)
+        return arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
+
+
+def _image_axes(space: spaces.Box) -> tuple[int, ...] | None:
+    shape = space.shape
+    axes = {
+        2: (0, 1) if space.dtype == np.uint8 else None,
+        3: (1, 2, 0) if shape[:1] < shape[2:] and shape[:1] <= shape[1:2] else (0, 1, 2),  # channels are the short end
+        4: (1, 2, 0, 3) if shape[3:] <= shape[1:2] else (2, 3, 0, 1),  # stacked colour frames
+    }.get(len(shape))
+    return axes if axes and min(shape[axes[0]], shape[axes[1]]) >= _SMALLEST_IMAGE else None
+
+
+def _part(space: Any, normalize: bool) -> Part:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        options = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
+        return Part(space, (int(options.sum()),), options=options)
+    normalize = normalize and isinstance(space, spaces.Box) and space.dtype != bool
+    axes = _image_axes(space) if isinstance(space, spaces.Box) else None
+    if axes is None:
+        return Part(
+            space, space.shape or (1,), moments=RunningMoments((math.prod(space.shape),)) if normalize else None
+        )
+    height, width, *channels = (space.shape[axis] for axis in axes)
+    part = Part(space, (height, width, math.prod(channels)), axes)
+    return (
+        Part(space, part.shape, axes, moments=RunningMoments(part.shape[2:]))
+        if normalize and not part.is_pixels
+        else part
+    )
+
+
+class ObservationCodec:
+    def __init__(self, space: Space, normalize: bool) -> None:
+        self.space = space
+        self.parts = [_part(leaf, normalize) for leaf in leaf_spaces(space, "observation space")]
+        self.images = [part for part in self.parts if part.is_image]
+        self.features = sum(part.size for part in self.parts if not part.is_image)
+        self.pixels = sum(part.size for part in self.images)
+        self.normalizers = {str(i): part.moments for i, part in enumerate(self.parts) if part.moments is not None}
+        if not self.features + self.pixels:
+            raise InputError(f"The observation space {space} is empty. Give the agent at least one number.")
+
+    @property
+    def has_large_image(self) -> bool:
+        return any(min(part.shape[:2]) >= _LARGE_IMAGE for part in self.images)
+
+    def split(self, observations: Any) -> tuple[list[np.ndarray], tuple[int, ...]]:
+        """Return the leaves with one batch axis, and the leading axes that they came with."""
+        try:
+            arrays = [np.asarray(leaf) for leaf in leaves(self.space, observations)]
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"The observation does not have the structure of {self.space}: {error!r}.") from None
+        leading = arrays[0].shape[: max(arrays[0].ndim - len(self.parts[0].space.shape), 0)]
+        for array, part in zip(arrays, self.parts, strict=True):
+            if array.shape != leading + part.space.shape or array.dtype.kind not in "biuf":
+                raise InputError(
+                    f"An observation is {array.dtype} of shape {array.shape}, which does not fit {part.space}. "
+                    "Observations must be like those of agent.make_env()."
+                )
+        return [a.reshape(-1, *part.space.shape) for a, part in zip(arrays, self.parts, strict=True)], leading
+
+    def encode(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return the network's inputs for the leaves that `split` gave."""
+        if len(self.parts) == 1:
+            return [self.parts[0].encode(arrays[0])]
+        encoded = [(part, part.encode(array)) for part, array in zip(self.parts, arrays, strict=True)]
+        vectors = [array for part, array in encoded if not part.is_image]
+        images = [array for part, array in encoded if part.is_image]
+        return [np.concatenate(vectors, 1), *images] if vectors else images
+
+    def observe(self, arrays: Sequence[np.ndarray], valid: np.ndarray, total: Total) -> None:
+        """Update the running moments from the valid rows."""
+        for part, array in zip(self.parts, arrays, strict=True):
+            if part.moments is not None:
+                part.moments.update(part.arrange(array)[valid].reshape(-1, *part.moments.mean.shape), total)

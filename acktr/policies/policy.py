@@ -1,0 +1,97 @@
+"""The actor and the critic, with the encodings on either side of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import Space
+
+from acktr.config.memory import check_memory
+from acktr.config.settings import Settings
+from acktr.envs.masks import find_mask, flat_mask
+from acktr.envs.spaces import first_not_finite, row
+from acktr.errors import InputError
+from acktr.policies.actions import ActionCodec
+from acktr.policies.inference import inference_for, input_specs
+from acktr.policies.network import Heads, Network
+from acktr.policies.observations import ObservationCodec
+from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, custom_models, seeded_initializers
+
+
+class Policy:
+    """`networks` is [shared] or [actor, critic]. A recurrent state is theirs side by side, [N, state_size]."""
+
+    def __init__(self, observation_space: Space, action_space: Space, settings: Settings, network: Any = None) -> None:
+        self.observations = ObservationCodec(observation_space, settings.normalize_observations)
+        self.actions = ActionCodec(action_space)
+        check_memory(settings, self.observations.features, self.observations.pixels, self.actions.num_outputs)
+        rng = np.random.default_rng([settings.seed, 0])
+        names = ["shared"] if settings.shared_trunk else ["actor", "critic"]
+        example = [tf.zeros([1, *spec.shape[1:]], spec.dtype) for spec in input_specs(self.observations)]
+        self.networks = []
+        with seeded_initializers(rng):
+            self.custom_models = [] if network is None else custom_models(network, len(names))
+            trunks = [CustomTrunk(self.observations, model) for model in self.custom_models]
+            for index, name in enumerate(names):
+                trunk = trunks[index] if trunks else BuiltInTrunk(self.observations, settings, rng, name)
+                self.networks.append(Network(name, trunk, self.actions, settings, rng))
+                self.networks[-1].step(example, tf.zeros([1, self.networks[-1].state_size]))  # creates the weights
+        if len({id(variable) for variable in self.variables}) < len(self.variables):
+            raise InputError(
+                "The actor and the critic share weights. Make a new model in each call, or set shared_trunk."
+            )
+        self.state_size = sum(network.state_size for network in self.networks)
+        self._inference = [inference_for(network, self.observations, settings.activation) for network in self.networks]
+        self.sync()
+
+    @property
+    def variables(self) -> list[Any]:
+        return [variable for network in self.networks for variable in network.variables]
+
+    def sync(self) -> None:
+        """Bring the host's copies up to date. Call it whenever the variables have changed."""
+        log_std = self.networks[0].log_std
+        self.log_std = np.zeros(0, np.float32) if log_std is None else log_std.numpy()
+        for inference in self._inference:
+            inference.sync()
+
+    def initial_state(self, size: int) -> np.ndarray | None:
+        return np.zeros((size, self.state_size), np.float32) if self.state_size else None
+
+    def split_state(self, state: Any) -> list[Any]:
+        """Return each network's share of the last axis."""
+        size = self.networks[0].state_size
+        return [None if state is None else state[..., i * size : (i + 1) * size] for i in range(len(self.networks))]
+
+    def act(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> tuple[Heads, np.ndarray | None]:
+        """Run the actor on encoded observations. The values are None if they can wait and cost extra now."""
+        if state is None:
+            return self._inference[0](inputs, None)
+        results = [run(inputs, part) for run, part in zip(self._inference, self.split_state(state), strict=True)]
+        return Heads(results[0][0].outputs, results[-1][0].values), np.concatenate([part for _, part in results], 1)
+
+    def values(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> np.ndarray:
+        return self._inference[-1](inputs, self.split_state(state)[-1])[0].values
+
+    def decide(
+        self, observation: Any, state: Any, episode_start: Any, mask: Any, rng: np.random.Generator | None
+    ) -> tuple[Any, np.ndarray | None]:
+        """Return the action for one raw observation, or the actions for a batch, and the new state."""
+        arrays, leading = self.observations.split(observation)
+        size = len(arrays[0])
+        if len(leading) > 1:
+            raise InputError(f"The observations have the leading axes {leading}. Give one, or a batch along one axis.")
+        if first_not_finite(arrays) is not None:
+            raise InputError("The observation holds NaN or an infinity.")
+        mask = find_mask(observation, {}) if mask is None else flat_mask(mask)
+        mask = None if mask is None else self.actions.check_masks(mask, size)
+        if state is None or not self.state_size:
+            state = self.initial_state(size)
+        elif np.shape(state) != (size, self.state_size):
+            raise InputError(f"state has shape {np.shape(state)}. Pass what `predict` last returned for these {size}.")
+        elif episode_start is not None:
+            state = state * ~np.reshape(episode_start, (-1, 1)).astype(bool)
+        heads, state = self.act(self.observations.encode(arrays), None if state is None else np.float32(state))
+        actions = self.actions.sample(heads.outputs, self.log_std, mask, rng)
+        return (actions if leading else row(self.actions.space, actions, 0)), state

@@ -1,0 +1,1 @@
+"""Collecting experience, turning it into returns and advantages, and evaluating."""

@@ -1,0 +1,68 @@
+"""Experience, as `agent.update` takes it."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acktr.errors import InputError
+
+
+class Episode(NamedTuple):
+    """A whole episode, with its rewards as the environment gave them."""
+
+    total_reward: float
+    length: int
+
+
+class Estimates(NamedTuple):
+    """What the policy made of each step. Every array starts [T, N]."""
+
+    outputs: np.ndarray
+    values: np.ndarray
+    next_values: np.ndarray
+    states: np.ndarray | None  # the recurrent state before the step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """T steps of N environments, taken with the agent's current policy. Every array starts [T, N].
+
+    Observations and actions are as the environment gives and takes them; for a Dict or Tuple space, a dict or
+    tuple of such arrays. `next_observations[t]` is what step t led to, before any reset.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    next_observations: Any = None  # a Runner leaves these out, and gives `estimates`
+    action_masks: np.ndarray | None = None
+    valid: np.ndarray | None = None  # False for what is no transition, such as padding or a reset step
+    initial_state: np.ndarray | None = None  # [N, ...]: the recurrent state before the first step
+    estimates: Estimates | None = None
+    episodes: tuple[Episode, ...] = ()  # those that ended, for the report
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rewards", np.asarray(self.rewards, np.float64))
+        if self.rewards.ndim != 2 or not self.rewards.size:
+            raise InputError(
+                f"rewards has shape {self.rewards.shape}. Give [steps, environments]; for one, [steps, 1]."
+            )
+        for name in ("terminated", "truncated", "valid")[: 2 if self.valid is None else 3]:
+            object.__setattr__(self, name, flags := np.asarray(getattr(self, name), bool))
+            if flags.shape != self.rewards.shape:
+                raise InputError(f"{name} has shape {flags.shape}, but rewards has {self.rewards.shape}.")
+        if self.next_observations is None and self.estimates is None:
+            raise InputError("The batch needs next_observations: what each step led to, before any reset.")
+
+    @property
+    def counted(self) -> np.ndarray:
+        """`valid`, also when that is None."""
+        return np.ones(self.rewards.shape, bool) if self.valid is None else self.valid
+
+    @property
+    def ended(self) -> np.ndarray:
+        """Where the next step starts afresh."""
+        return self.terminated | self.truncated | ~self.counted

@@ -1,0 +1,1 @@
+"""The file of a saved agent. docs/file-format.md describes it."""

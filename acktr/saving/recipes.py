@@ -1,0 +1,123 @@
+"""Saving how to make the environment and a custom network: as data if possible, and otherwise as a pickle."""
+
+import functools
+import json
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+import keras
+import numpy as np
+
+from acktr.envs.sources import Source
+from acktr.errors import CheckpointError
+
+_MODEL_CLASSES = {"Sequential", "Functional", "DTypePolicy", "__keras_tensor__", "__tuple__"}
+_SAFE_MODULES = ("layers", "initializers", "regularizers", "constraints")
+_RUNS_CODE = {"Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"}
+_READS_FILES = {"StringLookup", "IntegerLookup", "TextVectorization"}
+_TRUST = "If you trust the file, pass allow_pickle=True (--allow-pickle)"
+
+
+def describe_env(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the JSON and the arrays that stand for the environment."""
+    if source.env_id is not None:
+        return {"id": source.env_id, "keywords": source.keywords, "raw": source.raw}, {}
+    return {"id": None}, {} if source.factory is None else _pickled("env", source.factory)
+
+
+def restore_env(described: Mapping[str, Any], arrays: Mapping[str, np.ndarray], allow_pickle: bool) -> Source:
+    if described["id"] is not None:
+        return Source(str(described["id"]), dict(described["keywords"]), raw=bool(described["raw"]))
+    if "pickle/env" not in arrays:
+        return Source(missing="This agent was saved without its environment. Pass env= to ACKTR.load.")
+    return Source(factory=_StoredFactory(arrays["pickle/env"].tobytes(), allow_pickle))
+
+
+class _StoredFactory:
+    """A pickled factory. It is unpickled only when an environment is needed, and saved again as it came."""
+
+    def __init__(self, payload: bytes, allowed: bool) -> None:
+        self.payload, self._allowed = payload, allowed
+
+    def __call__(self) -> Any:
+        if not self._allowed:
+            raise CheckpointError(
+                f"This agent's environment is stored as a pickle, which can run code. {_TRUST}, or env=."
+            )
+        return self._factory()
+
+    @functools.cached_property
+    def _factory(self) -> Any:
+        return pickle.loads(self.payload)
+
+
+def describe_network(models: list[Any], factory: Any) -> tuple[dict[str, Any] | None, dict[str, np.ndarray]]:
+    """`factory` is what made the models, if the user gave a function."""
+    if not models:
+        return None, {}
+    try:
+        configs = json.loads(json.dumps([keras.saving.serialize_keras_object(model) for model in models]))
+    except (TypeError, ValueError, NotImplementedError):
+        configs = None
+    if configs is not None and _is_plain(configs):
+        return {"keras": configs}, {}
+    if factory is None and configs is not None:
+        # Keras's own pickling finds classes by name, which fails for those of a script that is not there.
+        classes = {type(layer).__name__: type(layer) for model in models for layer in _all_layers(model)}
+        factory = functools.partial(_rebuild, configs[0], classes)
+    return {"keras": None}, {} if factory is None else _pickled("network", factory)
+
+
+def restore_network(described: Mapping[str, Any] | None, arrays: Mapping[str, np.ndarray], allow_pickle: bool) -> Any:
+    """Return a function that makes the custom network, or None if there is none."""
+    if described is None:
+        return None
+    if described["keras"] is not None:
+        if not _is_plain(described["keras"]):
+            raise CheckpointError("The saved network names something other than Keras's own layers. It was not built.")
+        configs = iter(described["keras"])
+        return lambda: keras.saving.deserialize_keras_object(next(configs), safe_mode=True)
+    if "pickle/network" not in arrays:
+        raise CheckpointError("This agent's network could not be saved. Pass network= to ACKTR.load.")
+    if not allow_pickle:
+        raise CheckpointError(f"This agent's network is stored as a pickle, which can run code. {_TRUST}, or network=.")
+    return pickle.loads(arrays["pickle/network"].tobytes())
+
+
+def _pickled(name: str, factory: Any) -> dict[str, np.ndarray]:
+    try:
+        payload = factory.payload if isinstance(factory, _StoredFactory) else cloudpickle.dumps(factory)
+    except Exception:  # the agent is still worth saving, and loading says what to pass
+        return {}
+    return {f"pickle/{name}": np.frombuffer(payload, np.uint8)}
+
+
+def _all_layers(layer: Any) -> list[Any]:
+    return [layer, *(inner for child in getattr(layer, "layers", []) for inner in _all_layers(child))]
+
+
+def _rebuild(config: dict[str, Any], classes: dict[str, type]) -> Any:
+    own = {name: kind for name, kind in classes.items() if not kind.__module__.startswith("keras.")}
+    return keras.saving.deserialize_keras_object(config, custom_objects=own, safe_mode=False)
+
+
+def _is_plain(config: Any) -> bool:
+    """Whether a Keras config names only Keras's own layers, none of which runs code or reads files."""
+    if isinstance(config, list):
+        return all(map(_is_plain, config))
+    if not isinstance(config, dict):
+        return True
+    if "class_name" in config:
+        name, module = config["class_name"], config.get("module")
+        if name in _MODEL_CLASSES:
+            allowed = module in (None, "keras", "keras.models", "keras.src.models.functional")
+        else:
+            homes = [getattr(keras, home) for home in _SAFE_MODULES if module == f"keras.{home}"]
+            allowed = name not in _RUNS_CODE | _READS_FILES and any(
+                isinstance(getattr(h, name, None), type) for h in homes
+            )
+        if not allowed or config.get("registered_name") not in (None, name):
+            return False
+    return all(map(_is_plain, config.values()))
