@@ -85,7 +85,6 @@ class ACKTR:
         if not all(isinstance(hook, Callback) for hook in hooks):
             raise InputError("Each callback must be an instance of acktr.callbacks.Callback.")
         hooks += [PrintProgress()] * verbose
-        self._stopping = False
         try:
             with single_threaded_blas():
                 for hook in hooks:
@@ -100,6 +99,7 @@ class ACKTR:
         self._overshoot += max(self.steps - self.target_steps, 0)
         for hook in hooks:
             hook.on_end(self)
+        self._stopping = False
         return self
 
     def update(self, batch: Batch) -> UpdateReport:

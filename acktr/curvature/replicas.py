@@ -1,10 +1,29 @@
 """The one place that talks to `tf.distribute`. Without a strategy there is one replica and nothing to exchange."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+
+class _Exchanges:
+    """When the exchange with other workers that is under way began, for whoever watches for dead ones."""
+
+    waiting_since: float | None = None
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        before, self.waiting_since = self.waiting_since, time.monotonic()
+        try:
+            yield
+        finally:
+            self.waiting_since = before
+
+
+EXCHANGES = _Exchanges()
 
 
 class Replicas:
@@ -50,7 +69,8 @@ class Replicas:
         """Return the sums over the replicas of all workers, on the first local device."""
         if self.num_local == self.num_workers == 1:
             return per_replica[0]
-        return self._all_reduce([(tensors,) for tensors in per_replica])[0]
+        with EXCHANGES.waiting():
+            return self._all_reduce([(tensors,) for tensors in per_replica])[0]
 
     def total_over_workers(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return the sums over workers of values that each holds once, on its host."""

@@ -12,6 +12,8 @@ Variable = Any  # a tf.Variable or a keras.Variable
 def backing(variable: Variable) -> tf.Variable:
     """Return the tf.Variable that holds the values."""
     if isinstance(variable, keras.Variable):
+        if keras.backend.backend() != "tensorflow":
+            raise ValueError(f"Keras runs on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
         return variable.value
     if isinstance(variable, tf.Variable):
         return variable

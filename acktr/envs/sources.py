@@ -96,7 +96,7 @@ class Source:
             and not (self.raw or settings.wrappers or settings.pixels or settings.workers)
         )
         possible = {"gymnasium"}
-        if plain and self.family == "atari" and atari.NATIVE_KEYWORDS >= settings.env_kwargs.keys():
+        if plain and self.family == "atari" and settings.env_kwargs.keys() <= atari.NATIVE_KEYWORDS:
             possible.add("ale")
         unchanged = plain and self.family == "mujoco" and not settings.env_kwargs and settings.frame_stack == 1
         if unchanged and settings.backend != "gymnasium" and importlib.util.find_spec("envpool"):
@@ -128,7 +128,8 @@ class Source:
             env = gymnasium.make(find_spec(self.env_id).id, disable_env_checker=True, **keywords)
         if is_game:
             return _wrapped(atari.preprocess(env, settings.frame_stack), settings, stacked=True)
-        return _wrapped(env, settings)
+        env = _wrapped(env, settings)
+        return gymnasium.wrappers.HumanRendering(env) if settings.pixels and render_mode == "human" else env
 
     def open(self, settings: Settings, count: int, seed: int) -> Envs:
         """Return `count` environments on the backend that the settings name."""

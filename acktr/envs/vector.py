@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from acktr.chatter import without_chatter
 from acktr.envs.base import Envs, Step
 from acktr.envs.masks import MASK_KEY, find_mask, flat_mask
 from acktr.envs.spaces import map_leaves
@@ -79,7 +80,8 @@ class VectorEnvs(Envs):
 def open_envpool(env_id: str, count: int, seed: int) -> VectorEnvs:
     import envpool
 
-    envs = VectorEnvs(envpool.make_gymnasium(env_id, num_envs=count, seed=seed), owned=True)
+    with without_chatter():
+        envs = VectorEnvs(envpool.make_gymnasium(env_id, num_envs=count, seed=seed), owned=True)
     # As in Gymnasium's own version of the task, on which the agent is evaluated.
     box = envs.action_space
     assert isinstance(box, spaces.Box)

@@ -72,6 +72,7 @@ class Learner:
         data |= {"inputs": inputs, **{name: array.astype(np.float32) for name, array in numbers.items()}}
 
         self._progress.remaining = remaining
+        policy.uses_masks |= "masks" in data
         log_std = policy.log_std
         reports = self._step_networks(batch, data, estimates)
         policy.sync()
@@ -101,7 +102,7 @@ class Learner:
         state = prefixed("weights", {str(index): v.numpy() for index, v in enumerate(self._policy.variables)})
         for prefix, owner in self._stateful().items():
             state |= prefixed(prefix, owner.get_state())
-        return state | {"running_returns": self._rewards.returns}
+        return state | {"running_returns": self._rewards.returns, "uses_masks": np.array(self._policy.uses_masks)}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         weights, variables = section("weights", state), self._policy.variables
@@ -113,6 +114,7 @@ class Learner:
         for prefix, owner in self._stateful().items():
             owner.set_state(section(prefix, state))
         self._rewards.returns = state["running_returns"]
+        self._policy.uses_masks = bool(state["uses_masks"])
         self._policy.sync()
 
     def close(self) -> None:

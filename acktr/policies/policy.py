@@ -42,6 +42,7 @@ class Policy:
                 "The actor and the critic share weights. Make a new model in each call, or set shared_trunk."
             )
         self.state_size = sum(network.state_size for network in self.networks)
+        self.uses_masks = False  # whether it has been trained with action masks
         self._inference = [inference_for(network, self.observations, settings.activation) for network in self.networks]
         self.sync()
 

@@ -1,0 +1,53 @@
+"""What `eval`, `play` and `export` share: opening the agent, and playing episodes with it."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from acktr.cli.startup import load_tensorflow
+from acktr.runs.directory import find_agent
+from acktr.saving.archive import read_archive
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+    from acktr.runners.evaluation import Evaluation
+
+
+def load_agent(arguments: argparse.Namespace) -> "ACKTR":
+    path = find_agent(arguments.run)
+    read_archive(path)  # a bad file is refused before the slow import
+    load_tensorflow()
+    from acktr.agent import ACKTR
+
+    return ACKTR.load(path, allow_pickle=arguments.allow_pickle)
+
+
+def play_episodes(
+    agent: "ACKTR", arguments: argparse.Namespace, render_mode: str | None = None, **options: Any
+) -> "Evaluation":
+    from acktr.chatter import without_chatter
+    from acktr.envs.sources import Source
+    from acktr.runners.evaluation import MAX_STEPS, evaluate
+
+    arguments.max_steps = arguments.max_steps or MAX_STEPS
+    with without_chatter():
+        env = (
+            Source(arguments.env).make_one(agent.settings, render_mode)
+            if arguments.env
+            else agent.make_env(render_mode)
+        )
+    with env:
+        return evaluate(
+            agent,
+            arguments.episodes,
+            deterministic=not arguments.stochastic,
+            seed=arguments.seed,
+            max_steps=arguments.max_steps,
+            env=env,
+            **options,
+        )
+
+
+def describe(result: "Evaluation", max_steps: int) -> str:
+    count = len(result.returns)
+    text = f"Mean return {result.mean_return:,.2f} ± {result.std_return:,.2f} over {count} episode{'s' * (count > 1)}."
+    return f"{text} {sum(result.cut)} cut at {max_steps:,} steps." if any(result.cut) else text

@@ -1,0 +1,40 @@
+"""The `acktr` command. Exit status: 0 done, 1 the run failed, 2 the input was wrong, 128 + a signal's number."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import acktr
+from acktr.cli import evaluate, export, play, plot, resume, train
+from acktr.cli.parser import Parser
+from acktr.errors import InputError, RunError, check_choice
+
+_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "play": play, "plot": plot, "export": export}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = Parser(prog="acktr", description="Actor-critic reinforcement learning with K-FAC natural gradients.")
+    parser.add_argument("--version", action="version", version=f"acktr {acktr.__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND")
+    parsers = {
+        name: subparsers.add_parser(name, help=m.__doc__, description=m.__doc__) for name, m in _COMMANDS.items()
+    }
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for `module:Name-v0`, as under `python -m acktr`
+    try:
+        if not words or words[0].startswith("-"):
+            parser.parse_args(words)
+            parser.print_help(sys.stderr)
+            return 2
+        check_choice("The command", words[0], _COMMANDS)
+        command = _COMMANDS[words[0]]
+        command.add_arguments(parsers[words[0]])
+        return command.run(parsers[words[0]].parse_args(words[1:]))
+    except (InputError, RunError, OSError) as error:
+        print(f"acktr: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("acktr: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT

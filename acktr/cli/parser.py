@@ -1,0 +1,77 @@
+"""argparse, taking dashes or underscores, and answering a wrong flag with the right one."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from acktr.config.foreign import foreign_advice
+from acktr.config.parsing import canonical_name, parse_count
+from acktr.errors import InputError, suggestion
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        words, known = list(args or []), self._option_string_actions
+        for index, word in enumerate(words):
+            if word.startswith("--") and word != "--":
+                typed, equals, value = word.partition("=")
+                flag = typed.replace("_", "-")
+                if flag not in known:
+                    value = value if equals else [*words, "VALUE"][index + 1]
+                    advice = foreign_advice(canonical_name(flag), value) if "--num-envs" in known else ""
+                    raise InputError(f"`{self.prog}` has no flag {typed}.{advice or suggestion(flag, known)}")
+                words[index] = flag + equals + value
+        return super().parse_args(_with_negative_values_attached(words), namespace)
+
+
+def _with_negative_values_attached(words: list[str]) -> list[str]:
+    """argparse would take -1e-3 for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if (
+            joined
+            and joined[-1].startswith("--")
+            and "=" not in joined[-1]
+            and word[:1] == "-"
+            and word[1:2] in set("0123456789.")
+        ):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def count(name: str, minimum: int) -> Callable[[str], int]:
+    """Return an argparse type for whole numbers as people type them."""
+
+    def parse(text: str) -> int:
+        try:
+            return parse_count(name, text, minimum)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error).removesuffix(".")) from None
+
+    return parse
+
+
+def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="DIR", help="a run directory, or a saved agent")
+    parser.add_argument("--allow-pickle", action="store_true", help="let a file that you trust run its stored code")
+
+
+def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:
+    parser.add_argument(
+        "--episodes", type=count("episodes", 1), default=episodes, metavar="N", help="default: %(default)s"
+    )
+    parser.add_argument("--seed", type=count("seed", 0), default=0, metavar="N", help="of the first episode")
+    parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the most likely")
+    parser.add_argument(
+        "--max-steps", type=count("max-steps", 1), metavar="N", help="cut an episode here (default: 27,000)"
+    )
+    parser.add_argument("--env", help="play this environment instead of the one it was trained on")

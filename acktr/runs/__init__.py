@@ -1,0 +1,1 @@
+"""The run directory: checkpoints, logs, plots, videos and export."""

@@ -1,0 +1,35 @@
+"""The live progress bar."""
+
+import math
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from acktr.callbacks import Callback
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+    from acktr.learning.learner import UpdateReport
+
+
+class ProgressBar(Callback):
+    def __init__(self) -> None:
+        self.display = Progress(
+            BarColumn(bar_width=None),
+            TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
+            TextColumn("{task.fields[speed]} steps/s"),
+            TimeRemainingColumn(),
+            TextColumn("left  return {task.fields[recent]}"),
+            console=Console(stderr=True),
+            refresh_per_second=2,
+            expand=True,
+        )
+
+    def on_start(self, agent: "ACKTR") -> None:
+        self._task = self.display.add_task("", total=agent.target_steps, completed=agent.steps, speed="-", recent="-")
+
+    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+        speed = self.display.tasks[0].speed
+        recent = "-" if math.isnan(agent.recent_return) else f"{agent.recent_return:,.2f}"
+        self.display.update(self._task, completed=agent.steps, speed=f"{speed:,.0f}" if speed else "-", recent=recent)
