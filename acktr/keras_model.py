@@ -39,6 +39,10 @@ class KfacModel(keras.Model):
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         return self.model(inputs, training=training)
 
+    def save(self, filepath: Any, *arguments: Any, **options: Any) -> None:
+        """Save the wrapped model, which then loads without this package."""
+        self.model.save(filepath, *arguments, **options)
+
     def compile(self, optimizer: None = None, **options: Any) -> None:
         """As in Keras, without an optimizer. `self.optimizer` only holds the learning rate, for callbacks to change."""
         if optimizer is not None:

@@ -37,13 +37,32 @@ def count_steps_outside(tensor: tf.Tensor, batch_size: int | None) -> int:
 
     A folded tensor is followed back to where it was folded. If that is not in the graph, time is outermost.
     """
-    while batch_size is not None and tensor.shape.rank and tensor.shape[0] not in (None, batch_size):
-        op = tensor.op
-        sources = [t for t in op.inputs if op.type == "Reshape" or (t.shape.rank and t.shape[0] == tensor.shape[0])]
-        if not sources:
+    if batch_size is None:
+        return 1
+    while tensor.shape.rank and tensor.shape[0] not in (None, batch_size):
+        source = tensor.op.inputs[0] if tensor.op.type == "Reshape" else _source_with_leading(tensor, 1)
+        if source is None or _swaps_leading_axes(tensor.op):
             return tensor.shape[0] // (1 if _has_time_axis_first(tensor, batch_size) else batch_size)
-        tensor = sources[0]
-    return 1
+        tensor = source
+    # If T happens to equal N, the shape says nothing, so count the transposes since the steps were given or stacked.
+    swapped = False
+    while (tensor.shape.rank or 0) >= 2 and tensor.shape[0] == tensor.shape[1] == batch_size:
+        swapped ^= _swaps_leading_axes(tensor.op) or (tensor.op.type == "Pack" and tensor.op.get_attr("axis") == 0)
+        if tensor.op.type == "Pack" or (tensor := _source_with_leading(tensor, 2)) is None:
+            break
+    return batch_size if swapped else 1
+
+
+def _source_with_leading(tensor: tf.Tensor, axes: int) -> tf.Tensor | None:
+    """Return the first input of the tensor's op that has the same leading axes."""
+    inputs = tensor.op.inputs[:1] if tensor.op.type == "Transpose" else tensor.op.inputs
+    data = [t for t in inputs if t.shape.rank and t.op.type not in ("Const", "ReadVariableOp")]
+    return next((t for t in data if t.shape[:axes] == tensor.shape[:axes]), None)
+
+
+def _swaps_leading_axes(op: tf.Operation) -> bool:
+    order = tf.get_static_value(op.inputs[1]) if op.type == "Transpose" else None
+    return order is not None and order[0] == 1
 
 
 @dataclass(frozen=True)
@@ -72,7 +91,7 @@ class Examples:
         """Return 1 for each row that counts and 0 for the others, as [N, rows or 1, 1]."""
         if self.mask is None:
             return tf.ones([self.size, 1, 1], self.dtype)
-        mask = tf.cast(tf.reshape(self.mask, [self.size, -1, 1]) > 0, self.dtype)
+        mask = tf.cast(tf.cast(tf.reshape(self.mask, [self.size, -1, 1]), tf.bool), self.dtype)
         steps = mask.shape[1]
         if steps > 1 and rows is not None and rows % steps == 0:
             return tf.repeat(mask, rows // steps, axis=1)

@@ -16,7 +16,7 @@ from acktr.curvature.replicas import Replicas
 from acktr.curvature.series import SeriesBlock
 from acktr.curvature.settings import KfacSettings
 from acktr.curvature.tracing import Objective, Trace, compute_dtype
-from acktr.curvature.variables import Variable
+from acktr.curvature.variables import Variable, variables_in
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Probe:
 
     def _trace(self, batch: Any, mask: Any) -> Trace:
         trace = Trace(self._objective, self._variables, LayerCollection(self._settings.approximations), batch, mask)
-        for variable in trace.loss.graph.variables:
+        for variable in variables_in(trace.loss.graph):
             if not variable.trainable and id(variable) not in self._state:
                 self._state[id(variable)] = variable
                 with tf.init_scope():  # tracing comes before running, so this is still the value before the step

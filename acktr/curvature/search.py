@@ -12,7 +12,7 @@ from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.patterns import Matches, match_variable, output_width
 from acktr.curvature.records import Record, candidate_records, choose_records
 from acktr.curvature.subgraph import GRADIENT_STOPS, SubGraph
-from acktr.curvature.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
+from acktr.curvature.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of, variables_in
 
 
 class _Fallbacks:
@@ -228,7 +228,7 @@ def _check_no_lone_bias(
 ) -> None:
     """Refuse a listed bias or shift whose trainable kernel or scale is not listed."""
     listed = keys_of(variables)
-    unlisted = [v for v in subgraph.graph.variables if v.trainable and key_of(v) not in listed | taken]
+    unlisted = [v for v in variables_in(subgraph.graph) if v.trainable and key_of(v) not in listed | taken]
     if not unlisted or tf.distribute.has_strategy():  # a strategy's graph names the variables' copies
         return
     everything = [*variables, *unlisted]

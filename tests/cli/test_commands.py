@@ -1,0 +1,191 @@
+"""The commands, called in this process."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import imageio.v3 as imageio
+import imageio_ffmpeg
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from acktr import ACKTR
+from acktr.cli.main import main
+from acktr.runs.directory import RunDirectory
+from common.commands import ROOT, log_problems, logged_steps
+from common.dense import flat
+
+SMALL = ["--num_envs", "4", "--rollout-steps=25", "--checkpoint-seconds", "0"]
+
+
+def acktr(*words):
+    return main([str(word) for word in words])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    path = tmp_path_factory.mktemp("finished") / "run"
+    assert acktr("train", "CartPole-v1", "--steps", "0.5k", "--out", path, *SMALL) == 0
+    return path
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def scalars(run):
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    return {tag: [event.step for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+@pytest.mark.parametrize("words", [["--help"], ["train", "--help"], ["train", "CartPol-v1"]])
+def test_help_and_mistakes_do_not_import_tensorflow(words):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "acktr", *words], capture_output=True, text=True, cwd=ROOT
+    )
+    assert "acktr.cli.main" in result.stderr
+    assert "tensorflow" not in result.stderr
+
+
+def test_a_run_directory(run):
+    assert (logged_steps(run), log_problems(run)) == (500, [])
+    assert json.loads((run / "monitor.csv").read_text().splitlines()[0][1:])["env_id"] == "CartPole-v1"
+    assert [ACKTR.load(run / name).steps for name in ("agent.acktr", "agent.previous.acktr")] == [500, 400]
+    wanted = {
+        "episode_return",
+        "policy_loss",
+        "value_loss",
+        "predicted_kl",
+        "measured_kl",
+        "clip_factor",
+        "skipped_steps",
+        "wait_seconds",
+    }
+    assert wanted <= scalars(run).keys()
+
+
+def test_the_config_file_repeats_the_run(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "CartPole-v1-seed0").mkdir(parents=True)
+    assert acktr("train", "--config", run / "config.toml") == 0
+    again = tmp_path / "runs" / "CartPole-v1-seed0-2"
+    np.testing.assert_array_equal(*(flat(ACKTR.load(path / "agent.acktr").get_weights()) for path in (run, again)))
+
+
+def test_eval(run, capsys):
+    assert acktr("eval", run, "--episodes", 3, "--max-steps", 5, "--json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["mean_return"], result["std_return"], result["episodes"], result["cut_episodes"]) == (5, 0, 3, 3)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train", "Name an environment"),
+        ("train CartPole-v1 --gama 0.9", "Did you mean '--gamma'"),
+        ("train CartPole-v1 --num_timesteps=2e7", "use --steps 2e7"),
+        ("train CartPole-v1 --kfac_clip 0.002", "use --max-kl 0.001"),
+        ("train CartPole-v1 --lr 0.25", "use --learning-rate 0.25"),
+        ("train CartPole-v1 --num_env 8", "use --num-envs 8"),
+        ("train CartPole-v1 --steps lots", "steps must be a number"),
+        ("train CartPole-v1 --damping -1e-3", "damping must be above 0"),
+        ("train CartPole-v1 --num-envs 1G", "GB of memory"),
+        ("train CartPole-v1 --config missing.toml", "Cannot read the config file"),
+        ("train CartPole-v1 --device gpu", "sees no GPU"),
+        ("train CartPole-v1 --strategy tpu", "finds no TPU"),
+        ("train CartPole-v1 --strategy multi-worker", "needs TF_CONFIG"),
+        ("train CartPole-v1 --out run", "already holds a run"),
+        ("resume run --steps 100", "has 500 steps already"),
+        ("resume .", "is not a run directory"),
+        ("eval nowhere", "does not exist"),
+        ("eval run --env Acrobot-v1", "does not fit"),
+        ("eval run/config.toml", "is not a saved acktr agent"),
+        ("play run --video a.avi", "End the name with .mp4 or .gif"),
+        ("plot run --out a.jpg", "End the name with .png"),
+        ("export run --out run", "exists already"),
+    ],
+)
+def test_wrong_input_gets_one_message_and_changes_nothing(words, message, run, capsys, monkeypatch):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in run.parent.rglob("*") if path.name != ".lock"}
+
+    monkeypatch.chdir(run.parent)
+    before = contents()
+    assert acktr(*words.split()) == 2
+    out, err = capsys.readouterr()
+    assert message in err.splitlines()[-1]
+    assert (out, err.count("acktr: error"), contents()) == ("", 1, before)
+
+
+def test_resume_extends_a_finished_run(run, capsys):
+    assert acktr("resume", run) == 0
+    assert "500 steps already" in capsys.readouterr().out
+    assert acktr("resume", run, "--steps", "1k") == 0
+    assert (logged_steps(run), log_problems(run)) == (1000, [])
+    assert tomllib.loads((run / "config.toml").read_text())["steps"] == 1000
+
+
+def test_resumed_environments_get_fresh_seeds(run):
+    first, resumed = ACKTR("CartPole-v1", num_envs=4), ACKTR.load(run / "agent.acktr")
+    assert not np.isin(resumed.runner.collect(1).observations, first.runner.collect(1).observations).any()
+
+
+def test_resume_falls_back_and_the_logs_do_not_repeat(run, capsys):
+    damaged = (run / "agent.acktr").read_bytes()[:999]
+    (run / "agent.acktr").write_bytes(damaged)
+    with (run / "progress.csv").open("a") as file:
+        file.write("60")
+    assert acktr("resume", run, "--steps", 700) == 0
+    assert "truncated or damaged" in capsys.readouterr().err
+    assert (logged_steps(run), log_problems(run)) == (700, [])
+    assert scalars(run)["entropy"] == list(range(100, 800, 100))
+    assert (run / "agent.unreadable-1.acktr").read_bytes() == damaged
+
+
+def test_resume_before_the_first_checkpoint_starts_over(run):
+    for path in run.glob("*.acktr"):
+        path.unlink()
+    assert acktr("resume", run) == 0
+    assert (logged_steps(run), log_problems(run)) == (500, [])
+
+
+def test_two_processes_cannot_write_one_run(run):
+    with RunDirectory(run).locked():
+        result = subprocess.run(
+            [sys.executable, "-m", "acktr", "resume", run], capture_output=True, text=True, cwd=ROOT
+        )
+    assert (result.returncode, "Another process is writing" in result.stderr) == (2, True)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch, capsys):
+    def fill_up(file, *arguments, **options):
+        file.write(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = (run / "agent.acktr").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(np.lib.format, "write_array", fill_up)
+        assert acktr("resume", run, "--steps", "1k") == 1
+    assert "No space left on device. The last checkpoint is whole" in capsys.readouterr().err
+    assert ((run / "agent.acktr").read_bytes(), list(run.glob(".*.partial"))) == (before, [])
+    assert (acktr("resume", run), log_problems(run)) == (0, [])
+
+
+@pytest.mark.parametrize("name", ["play.mp4", "play.gif"])
+def test_a_video_with_no_display(run, name, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    assert acktr("play", run, "--video", run / name, "--max-steps", 8) == 0
+    if name.endswith("gif"):
+        frames = imageio.imread(run / name, index=None)
+    else:
+        _, *raw = imageio_ffmpeg.read_frames(str(run / name))
+        frames = np.frombuffer(b"".join(raw), np.uint8).reshape(8, 400, 600, 3)
+    assert frames.shape[1:3] == (400, 600)
+    assert np.abs(frames[0].astype(int) - frames[-1]).max() > 100

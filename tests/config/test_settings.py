@@ -1,0 +1,63 @@
+from dataclasses import asdict
+
+import pytest
+
+from acktr.cli.train import read_run_config
+from acktr.config.files import config_text, resolve_settings
+from acktr.config.parsing import parse_count, parse_settings
+from acktr.config.settings import PRESETS
+from acktr.errors import InputError
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1M", "1000k", " 1000000 ", "0.001G", 1e6])
+def test_a_million(text):
+    assert parse_count("steps", text) == 1_000_000
+
+
+@pytest.mark.parametrize("text", ["1,000", "1.5", "nan", "inf", "", "1m", "many", True, "1e999999999"])
+def test_what_is_no_count(text):
+    with pytest.raises(InputError, match="steps must be a"):
+        parse_count("steps", text)
+
+
+def test_values_as_people_type_them():
+    typed = {
+        "num-envs": "2k",
+        "shared_trunk": "Yes",
+        "hidden-sizes": ["64,32", "16"],
+        "env_kwargs": ["a=1e3", "b=False", "c=x y"],
+    }
+    assert parse_settings(typed) == {
+        "num_envs": 2000,
+        "shared_trunk": True,
+        "hidden_sizes": (64, 32, 16),
+        "env_kwargs": {"a": 1000.0, "b": False, "c": "x y"},
+    }
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"gama": 1}, "Did you mean 'gamma'"),
+        ({"kfac_clip": 0.001}, "use --max-kl 0.0005"),
+        ({"nsteps": 20}, "use --rollout-steps 20"),
+        ({"gamma": 1.5}, "gamma must be at most 1"),
+        ({"momentum": 1}, "momentum must be below 1"),
+        ({"activation": "rleu"}, "Did you mean 'relu'"),
+        ({"preset": "mujuco"}, "Did you mean 'mujoco'"),
+        ({"pixels": "maybe"}, "true or false"),
+        ({"num_envs": 1, "num-envs": 2}, "set twice"),
+        ({"hidden_sizes": [64, 0]}, "at least 1"),
+    ],
+)
+def test_wrong_settings(values, message):
+    with pytest.raises(InputError, match=message):
+        resolve_settings("control", parse_settings(values))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("keywords", [{"size": [1, 2]}, {"map_name": None}])
+def test_a_config_file_comes_back_whole_even_from_windows(preset, keywords, tmp_path):
+    settings = resolve_settings(preset, {"env_kwargs": keywords, "wrappers": ("TimeLimit(5)",)})
+    (tmp_path / "config.toml").write_text(config_text("Env-v0", 5, settings), "utf-8-sig", newline="\r\n")
+    assert read_run_config(tmp_path / "config.toml") == ("Env-v0", 5, asdict(settings))

@@ -1,0 +1,155 @@
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+
+from acktr import ACKTR, evaluate
+from acktr.errors import CheckpointError, InputError
+from acktr.saving.archive import VERSION
+from common.toy_envs import Bandit
+
+AGENTS = Path(__file__).parent / "agents"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "agent.acktr"
+    ACKTR("CartPole-v1").learn(1).save(path)
+    return path
+
+
+def rewritten(source, target, members=(), **header):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as new:
+        contents = {name: old.read(name) for name in old.namelist()}
+        contents["agent.json"] = json.dumps({**json.loads(contents["agent.json"]), **header})
+        for name, content in {**contents, **dict(members)}.items():
+            new.writestr(name, content)
+    return target
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_an_agent_of_each_format_version_opens_acts_and_trains_on(version):
+    expected = json.loads((AGENTS / f"version-{version}.json").read_text())
+    with ACKTR.load(AGENTS / f"version-{version}.acktr") as agent:
+        actions, _ = agent.predict(np.array(expected["observations"]), deterministic=True)
+        np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+        assert agent.steps == expected["steps"]
+        assert agent.learn(1).optimizers["actor"].steps == expected["updates"] + 1
+
+
+def test_the_file_holds_only_arrays_and_json(saved):
+    with np.load(saved, allow_pickle=False) as contents:
+        assert json.loads(contents["agent.json"])["env"]["id"] == "CartPole-v1"
+        assert all(contents[name].dtype.kind in "bif" for name in contents if name != "agent.json")
+
+
+def test_evaluating_leaves_everything_alone(saved):
+    agent = ACKTR.load(saved)
+    before = agent._learner.get_state()
+    evaluate(agent, 2, deterministic=False)
+    np.testing.assert_equal(agent._learner.get_state(), before)
+
+
+def test_loading_with_another_environment_or_settings(saved):
+    agent = ACKTR.load(saved, env=gymnasium.make("CartPole-v1"), gamma=0.5)
+    assert (agent.learn(1).settings.num_envs, agent.settings.gamma) == (1, 0.5)
+    with pytest.raises(InputError, match="this agent was built for"):
+        ACKTR.load(saved, env="Acrobot-v1")
+    with pytest.raises(InputError, match="its weights depend on that"):
+        ACKTR.load(saved, hidden_sizes=[8])
+
+
+def test_a_factory_runs_only_when_allowed(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    touch = Touch()
+    ACKTR(lambda: (touch, Bandit())[1]).save(tmp_path / "agent")
+    agent = ACKTR.load(tmp_path / "agent")
+    assert agent.predict(0)[0] in (0, 1)
+    with pytest.raises(CheckpointError, match="allow_pickle=True"):
+        agent.make_env()
+    agent.save(tmp_path / "again")
+    assert not (tmp_path / "ran").exists()
+    assert ACKTR.load(tmp_path / "again", allow_pickle=True).learn(1).steps
+    assert (tmp_path / "ran").exists()
+
+
+def functional():
+    inputs = keras.Input((4,))
+    hidden = keras.layers.Dense(4, "gelu", kernel_regularizer="l2")(inputs)
+    return keras.Model(inputs, keras.layers.LayerNormalization()(keras.layers.Add()([inputs, hidden])))
+
+
+@pytest.mark.parametrize("form", ["model", "factory"])
+@pytest.mark.parametrize("kind", ["plain", "own layer"])
+def test_custom_networks(kind, form, tmp_path):
+    class Doubled(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    make = functional if kind == "plain" else lambda: keras.Sequential([keras.layers.Dense(3), Doubled()])
+    agent, observations = ACKTR("CartPole-v1", network=make() if form == "model" else make).learn(1), np.eye(4)
+    agent.save(tmp_path / "agent")
+    options = [{}] if kind == "plain" else [{"allow_pickle": True}, {"network": make}]
+    if kind != "plain":
+        with pytest.raises(CheckpointError, match="allow_pickle=True"):
+            ACKTR.load(tmp_path / "agent")
+    for option in options:
+        ACKTR.load(tmp_path / "agent", **option).save(tmp_path / "again")
+        policy = ACKTR.load(tmp_path / "again", **option).policy
+        inputs = policy.observations.encode([observations])
+        np.testing.assert_array_equal(policy.act(inputs, None)[0].outputs, agent.policy.act(inputs, None)[0].outputs)
+
+
+def npy(header, data=b""):
+    file = io.BytesIO()
+    np.lib.format.write_array_header_1_0(file, {"fortran_order": False, **header})
+    return file.getvalue() + data
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda s, t: t.write_bytes(s.read_bytes()[:5000]), "is truncated or damaged"),
+        (lambda s, t: t.write_bytes(b""), "is truncated or damaged"),
+        (
+            lambda s, t: t.write_bytes(s.read_bytes()[:9000] + b"xxxx" + s.read_bytes()[9004:]),
+            "is truncated or damaged",
+        ),
+        (lambda s, t: t.write_text("hello"), "is not a saved acktr agent"),
+        (lambda s, t: zipfile.ZipFile(t, "w").close(), "but not a saved acktr agent"),
+        (lambda s, t: None, "Cannot open"),
+        (lambda s, t: rewritten(s, t, version=99), "version 99.*Upgrade acktr"),
+        (lambda s, t: rewritten(s, t, {"x.npy": bytes(10**8)}), "claims to unpack to"),
+        (lambda s, t: rewritten(s, t, {"x.npy": npy({"descr": "<f8", "shape": (10**13,)})}), "claims to be float64"),
+        (lambda s, t: rewritten(s, t, {"x.npy": npy({"descr": "|O", "shape": ()}, bytes(99))}), "claims to be object"),
+        (lambda s, t: rewritten(s, t, settings={}), "is damaged"),
+        (
+            lambda s, t: rewritten(s, t, observation_space={"type": "MultiBinary", "dtype": "int8", "shape": [10**12]}),
+            "claims the shape",
+        ),
+        (
+            lambda s, t: rewritten(
+                s, t, network={"keras": [{"module": "pathlib", "class_name": "Path", "config": {}}]}
+            ),
+            "other than Keras's own",
+        ),
+        (
+            lambda s, t: rewritten(
+                s, t, network={"keras": [{"module": "keras.layers", "class_name": "Lambda", "config": {}}]}
+            ),
+            "other than Keras's own",
+        ),
+    ],
+)
+def test_bad_files_get_a_clear_error(saved, tmp_path, damage, message):
+    damage(saved, tmp_path / "bad")
+    with pytest.raises(CheckpointError, match=message):
+        ACKTR.load(tmp_path / "bad")

@@ -1,0 +1,201 @@
+import dataclasses
+import logging
+import random
+import signal
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from acktr import ACKTR, Batch, evaluate
+from acktr.callbacks import Callback, Evaluate, StopAtReturn
+from acktr.errors import InputError
+from acktr.policies.inference import GraphInference
+from common.dense import flat
+from common.toy_envs import Bandit, Counter
+
+
+class Reports(Callback, list):
+    def on_update(self, agent, report):
+        self.append(report)
+
+
+def recorded_batch(seed, steps=8, envs=4):
+    rng = np.random.default_rng(seed)
+    observations = 1000 + rng.normal(size=(steps + 1, envs, 3))
+    return Batch(
+        observations=observations[:-1],
+        next_observations=observations[1:],
+        actions=rng.uniform(-1, 1, (steps, envs, 2)),
+        rewards=rng.normal(size=(steps, envs)),
+        terminated=rng.random((steps, envs)) < 0.1,
+        truncated=np.zeros((steps, envs)),
+    )
+
+
+def agent_for_spaces(**settings):
+    box = gymnasium.spaces.Box
+    return ACKTR(observation_space=box(-np.inf, np.inf, (3,)), action_space=box(-1, 1, (2,)), **settings)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"shared_trunk": True, "momentum": 0.5}, {"optimizer": "rmsprop", "rollout_steps": 5}]
+)
+def test_cartpole_is_learnt(settings):
+    with ACKTR("CartPole-v1", **settings) as agent:
+        agent.learn(100_000, callbacks=StopAtReturn(120, episodes=20))
+    assert agent.steps < 100_000
+
+
+def test_the_same_seed_gives_the_same_weights_even_with_evaluation():
+    class Meddle(Callback):
+        def on_update(self, agent, report):
+            agent.predict(np.zeros(4))
+
+    def weights(seed, callbacks=()):
+        with ACKTR("CartPole-v1", seed=seed, refresh_period=2, stats_examples=200) as agent:
+            assert agent.settings.async_refresh
+            return flat(agent.learn(12_000, callbacks=callbacks).get_weights())
+
+    first = weights(1)
+    np.testing.assert_array_equal(weights(1, [Evaluate(3000, episodes=1, deterministic=False), Meddle()]), first)
+    assert not np.array_equal(weights(2), first)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"refresh_period": 3, "momentum": 0.5}, {"optimizer": "rmsprop"}, {"lstm_size": 4, "sequence_length": 3}],
+)
+def test_forty_updates_equal_twenty_a_restart_and_twenty(settings, tmp_path):
+    agent = agent_for_spaces(total_steps=2000, **settings)
+    for seed in range(40):
+        if seed == 20:
+            agent.save(tmp_path / "half")
+        agent.update(recorded_batch(seed))
+    resumed = ACKTR.load(tmp_path / "half")
+    for seed in range(20, 40):
+        resumed.update(recorded_batch(seed))
+    np.testing.assert_array_equal(flat(resumed.get_weights()), flat(agent.get_weights()))
+
+
+@pytest.mark.parametrize("settings", [{}, {"lstm_size": 4}])
+def test_a_batch_of_ones_own_gives_the_runners_update(settings):
+    first, second = (ACKTR(Counter, num_envs=2, normalize_observations=False, **settings) for _ in range(2))
+    for _ in range(2):
+        batch = first.runner.collect(8)
+        own = dataclasses.replace(batch, estimates=None, next_observations=batch.observations + 1)
+        assert second.update(own).value_loss == pytest.approx(first.update(batch).value_loss, rel=1e-3)
+    np.testing.assert_allclose(flat(second.get_weights()), flat(first.get_weights()), atol=1e-4)
+
+
+def test_the_step_halfway_is_half_the_first():
+    def step(steps_done):
+        agent = agent_for_spaces(total_steps=1000, max_kl=1e9, learning_rate=0.1)
+        agent.steps, before = steps_done, agent.policy.log_std
+        assert agent.update(recorded_batch(0)).clip_factor == 1
+        return agent.policy.log_std - before
+
+    np.testing.assert_allclose(step(500), step(0) / 2, rtol=1e-4)
+
+
+def test_max_kl_describes_the_steady_step():
+    agent = agent_for_spaces(momentum=0.9, max_kl=1e-4, learning_rate=50)
+    report = agent.update(recorded_batch(0, 64, 16))
+    assert (report.predicted_kl, report.learning_rate) == pytest.approx((1e-4, 50), rel=1e-3)
+    assert report.measured_kl == pytest.approx(1e-4 * 0.1**2, rel=0.5)
+
+
+def test_learn_carries_on_and_never_at_a_rate_of_zero():
+    agent, reports = ACKTR(Counter, num_envs=2, rollout_steps=5), Reports()
+    agent.learn(20, callbacks=reports).learn("20", callbacks=reports)
+    assert [report.steps for report in reports] == [10, 20, 30, 40]
+    assert [r.learning_rate / agent.settings.learning_rate for r in reports] == pytest.approx([1, 0.5, 0.5, 0.25])
+    planned = ACKTR(Counter, num_envs=2, rollout_steps=5, total_steps=30)
+    with pytest.raises(InputError, match="past total_steps"):
+        planned.learn(50)
+    assert planned.learn(15).learn(15).steps == 30
+    with pytest.raises(InputError, match="past total_steps"):
+        planned.update(planned.runner.collect())
+
+
+def test_evaluate_keeps_the_best_agent_and_stops_when_it_stalls(tmp_path):
+    callback = Evaluate(512, episodes=20, best_path=tmp_path / "best.acktr", patience=2)
+    agent = ACKTR(Bandit).learn(100_000, callbacks=callback)
+    best_steps = next(steps for steps, result in callback.history if result.mean_return == 1)
+    assert ACKTR.load(tmp_path / "best.acktr").steps == best_steps
+    assert agent.steps == best_steps + 2 * max(512, agent.settings.batch_size)
+
+
+def test_evaluation_always_ends():
+    result = evaluate(ACKTR(lambda: Counter(length=-1)), 2, max_steps=10)
+    assert (result.lengths, result.cut, result.mean_return) == ((10, 10), (True, True), 55)
+
+
+def test_the_library_is_quiet_and_leaves_the_host_alone(capfd):
+    def host_state():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        root = logging.getLogger()
+        return random.getstate(), np.random.get_state()[1].tolist(), handlers, root.level, list(root.handlers)
+
+    before = host_state()
+    with ACKTR("CartPole-v1", network=lambda: keras.Sequential([keras.layers.Dense(4)])) as agent:
+        evaluate(agent.learn(600), 1)
+        assert host_state() == before
+        assert capfd.readouterr() == ("", "")
+        agent.learn(1, verbose=True)
+    assert "steps/s" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
+def test_the_numpy_network_is_the_keras_one(activation):
+    agent = agent_for_spaces(shared_trunk=True, activation=activation)
+    agent.update(recorded_batch(0))
+    inputs = [np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)]
+    expected, _ = GraphInference(agent.policy.networks[0], agent.policy.observations)(inputs, None)
+    np.testing.assert_allclose(flat(agent.policy.act(inputs, None)[0]), flat(expected), atol=1e-6)
+
+
+def test_a_custom_network_is_the_trunk_and_the_critic_gets_a_copy():
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input((2,)), keras.layers.Dense(8), keras.layers.LayerNormalization(), keras.layers.ReLU()]
+    )
+    before = flat(model.get_weights())
+    agent = ACKTR(Bandit, network=model).learn(5000)
+    assert evaluate(agent, 20).mean_return == 1
+    assert not np.array_equal(flat(model.get_weights()), before)
+    assert "scale_shift" in agent.optimizers["critic"].summary()
+    with pytest.raises(InputError, match=r"does not take observations of shape \(4,\)"):
+        ACKTR("CartPole-v1", network=model)
+    with pytest.raises(InputError, match="share weights"):
+        ACKTR(Bandit, network=lambda: model)
+
+
+def test_predict_takes_one_observation_or_a_batch():
+    agent = agent_for_spaces()
+    assert agent.predict([1, 2, 3])[0].shape == (2,)
+    assert agent.predict(tf.ones((7, 3)), deterministic=True)[0].shape == (7, 2)
+    for wrong, message in [(np.ones(4), "does not fit"), ([1, np.nan, 3], "NaN"), (np.ones((2, 2, 3)), "leading axes")]:
+        with pytest.raises(InputError, match=message):
+            agent.predict(wrong)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"rewards": np.ones(8)}, r"Give \[steps, environments\]"),
+        ({"terminated": np.ones((4, 8))}, "terminated has shape"),
+        ({"next_observations": None}, "needs next_observations"),
+        ({"observations": np.ones((4, 8, 3))}, "observations starts with the axes"),
+        ({"actions": np.ones((8, 4))}, "actions have shape"),
+        ({"rewards": np.where(np.arange(32).reshape(8, 4) == 14, np.nan, 0)}, "at step 3 of environment 2"),
+    ],
+)
+def test_a_wrong_batch_changes_nothing(change, message):
+    agent = agent_for_spaces()
+    before = agent._learner.get_state()
+    with pytest.raises(InputError, match=message):
+        agent.update(dataclasses.replace(recorded_batch(0), **change))
+    np.testing.assert_equal(agent._learner.get_state(), before)
