@@ -34,8 +34,16 @@ from acktr.saving.archive import read_archive, write_archive
 
 _RECENT_EPISODES = 100
 # What a saved agent's weights and state depend on.
-_FIXED_SETTINGS = ("preset", "hidden_sizes", "activation", "shared_trunk", "lstm_size", "optimizer")
-_FIXED_SETTINGS += ("normalize_observations", "channel_factorization")
+_FIXED_SETTINGS = (
+    "preset",
+    "hidden_sizes",
+    "activation",
+    "shared_trunk",
+    "lstm_size",
+    "optimizer",
+    "normalize_observations",
+    "channel_factorization",
+)
 
 
 class ACKTR:
@@ -45,6 +53,15 @@ class ACKTR:
     loop, give only the spaces. `network` is a Keras model, or a function that makes one, to use as the trunk.
     Other keywords override the preset; they are the fields of `acktr.Settings`.
     """
+
+    settings: Settings
+    steps: int  # of all workers' environments, since the agent was made
+    episodes: int
+    target_steps: int  # where the current or last `learn` call ends
+    metadata: dict[str, Any]  # JSON of your own, saved with the agent
+    _envs: Envs | None
+    _runner: Runner | None
+    _overshoot: int
 
     def __init__(
         self,
@@ -203,7 +220,7 @@ class ACKTR:
                 agent.settings = Settings(**{**saved, **overrides})
             else:
                 agent._begin(Source.of(env))
-                fresh = {"backend": "auto"} | ({} if env == header["env"]["id"] else {"env_kwargs": {}})
+                fresh: dict[str, Any] = {"backend": "auto"} | ({} if env == header["env"]["id"] else {"env_kwargs": {}})
                 fresh |= {"workers": 0} if agent._source.given is not None else {}
                 agent.settings = agent._fitted(Settings(**{**saved, **fresh, **overrides}), overrides)
             network = recipes.restore_network(header["network"], arrays, allow_pickle) if network is None else network
@@ -230,14 +247,11 @@ class ACKTR:
 
     def _begin(self, source: Source) -> None:
         self._source, self._replicas = source, Replicas()
-        self._envs: Envs | None = None
-        self._runner: Runner | None = None
+        self._envs = self._runner = None
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._stopping = False
-        self._overshoot = 0
-        self.steps = self.episodes = 0  # of all workers, since the agent was made
-        self.target_steps = 0  # where the current or last `learn` call ends
-        self.metadata: dict[str, Any] = {}  # JSON of your own, saved with the agent
+        self.steps = self.episodes = self.target_steps = self._overshoot = 0
+        self.metadata = {}
 
     def _resolve(self, preset: str, overrides: dict[str, Any]) -> Settings:
         settings = resolve_settings(preset, overrides)

@@ -93,7 +93,7 @@ class KfacModel(keras.Model):
         elements = predictions.shape[1:].num_elements()
         if isinstance(loss, _LOSSES.MeanSquaredError):
             return kfac.Normal(predictions, weight=2 / elements, targets=y)
-        from_logits, categorical = loss.get_config()["from_logits"], isinstance(loss, _CATEGORICAL)
+        from_logits, categorical = keras.losses.get(loss).get_config()["from_logits"], isinstance(loss, _CATEGORICAL)
         logits = predictions if from_logits else getattr(predictions, "_keras_logits", None)
         if logits is None:
             clipped = tf.clip_by_value(predictions, _TINY, 1 - _TINY)

@@ -215,7 +215,8 @@ def test_the_thread_stops(how):
 
 
 def test_a_busy_worker_does_not_keep_the_process_alive():
-    code = "import time; from acktr.curvature.eigen_queue import EigenQueue; q = EigenQueue(); q.submit(lambda: time.sleep(999))"
+    code = "import time; from acktr.curvature.eigen_queue import EigenQueue\n"
+    code += "queue = EigenQueue(); queue.submit(lambda: time.sleep(999))"
     assert subprocess.run([sys.executable, "-c", code], timeout=120, capture_output=True).returncode == 0
 
 

@@ -84,7 +84,8 @@ def _select_gpus(device: str, everything: bool) -> list[Any]:
     index = int(device.partition(":")[2] or 0)
     if device.startswith("gpu") and index >= len(present):
         raise InputError(
-            f"--device is {device}, but TensorFlow sees {len(present) or 'no'} GPU(s). Use --device cpu, or check the CUDA installation."
+            f"--device is {device}, but TensorFlow sees {len(present) or 'no'} GPU(s). "
+            "Use --device cpu, or check the CUDA installation."
         )
     wanted = [] if device == "cpu" else present if everything and ":" not in device else present[index : index + 1]
     if wanted != present:

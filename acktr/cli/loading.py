@@ -1,6 +1,7 @@
 """What `eval`, `play` and `export` share: opening the agent, and playing episodes with it."""
 
 import argparse
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from acktr.cli.startup import load_tensorflow
@@ -35,7 +36,7 @@ def play_episodes(
             if arguments.env
             else agent.make_env(render_mode)
         )
-    with env:
+    with contextlib.closing(env):
         return evaluate(
             agent,
             arguments.episodes,

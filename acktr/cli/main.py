@@ -25,13 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.path.append(os.getcwd())  # for `module:Name-v0`, as under `python -m acktr`
     try:
         if not words or words[0].startswith("-"):
-            parser.parse_args(words)
+            parser.parse(words)
             parser.print_help(sys.stderr)
             return 2
         check_choice("The command", words[0], _COMMANDS)
         command = _COMMANDS[words[0]]
         command.add_arguments(parsers[words[0]])
-        return command.run(parsers[words[0]].parse_args(words[1:]))
+        return command.run(parsers[words[0]].parse(words[1:]))
     except (InputError, RunError, OSError) as error:
         print(f"acktr: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -17,8 +17,8 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
-        words, known = list(args or []), self._option_string_actions
+    def parse(self, typed_words: Sequence[str]) -> argparse.Namespace:
+        words, known = list(typed_words), self._option_string_actions
         for index, word in enumerate(words):
             if word.startswith("--") and word != "--":
                 typed, equals, value = word.partition("=")
@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
                     advice = foreign_advice(canonical_name(flag), value) if "--num-envs" in known else ""
                     raise InputError(f"`{self.prog}` has no flag {typed}.{advice or suggestion(flag, known)}")
                 words[index] = flag + equals + value
-        return super().parse_args(_with_negative_values_attached(words), namespace)
+        return self.parse_args(_with_negative_values_attached(words))
 
 
 def _with_negative_values_attached(words: list[str]) -> list[str]:

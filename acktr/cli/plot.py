@@ -24,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
         if len(curve.returns):
             recent = curve.returns[-arguments.window :].mean()
             print(
-                f"{curve.env}, {curve.label}: {len(curve.returns):,} episodes, {curve.steps[-1]:,.0f} steps, return {recent:,.2f}"
+                f"{curve.env}, {curve.label}: {len(curve.returns):,} episodes, "
+                f"{curve.steps[-1]:,.0f} steps, return {recent:,.2f}"
             )
         else:
             print(f"{curve.env}, {curve.label}: left out, since no episode has ended yet", file=sys.stderr)

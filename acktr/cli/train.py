@@ -90,7 +90,8 @@ def run(arguments: argparse.Namespace) -> int:
                 directory.check_unused()
                 used = agent.settings
                 print(
-                    f"{env}: preset {used.preset}, {used.num_envs} environments on {used.backend}, into {directory.path}",
+                    f"{env}: preset {used.preset}, {used.num_envs} environments on {used.backend}, "
+                    f"into {directory.path}",
                     file=sys.stderr,
                 )
                 return train_run(directory, agent, env, steps, devices.flags(arguments))

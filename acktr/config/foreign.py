@@ -18,7 +18,6 @@ _RENAMED = {
     "epsilon": ("damping", 1),
     "ent_coef": ("entropy_coef", 1),
     "vf_coef": ("value_coef", 1),
-    "vf_fisher_coef": ("value_fisher", 4),
     "lam": ("gae_lambda", 1),
     "cold_iter": ("cold_steps", 1),
     "kfac_update": ("refresh_period", 1),
@@ -31,6 +30,7 @@ _RENAMED = {
     "log_path": ("out", 1),
 }
 _REPLACED = {
+    "vf_fisher_coef": "Ours is value_fisher (--value-fisher), which is 4 × its square.",
     "alg": "The algorithm is ACKTR; --optimizer rmsprop gives A2C.",
     "env": "Give the environment first, as in `acktr train CartPole-v1`.",
     "network": "The observations choose the network. See --hidden-sizes and --lstm-size.",

@@ -89,7 +89,7 @@ def _parse_value(name: str, value: Any) -> Any:
 
 def _parse_keywords(name: str, value: Any) -> dict[str, Any]:
     """Read KEY=VALUE words or a JSON object. A value that is no literal is a string."""
-    keywords = {}
+    keywords: dict[str, Any] = {}
     for word in value if isinstance(value, list | tuple) else [value]:
         if isinstance(whole := _literal(str(word)), dict):
             keywords |= whole

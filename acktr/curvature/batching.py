@@ -60,7 +60,7 @@ def cut(
         pieces = [(data, weights)] if len(parts) == 1 else [_take((data, weights), rows, size) for rows in parts]
         columns.append(
             [
-                Piece(*piece, start + rows, not sampled or rows is parts[0])
+                Piece(piece[0], piece[1], start + rows, not sampled or rows is parts[0])
                 for piece, rows in zip(pieces, parts, strict=True)
             ]
         )

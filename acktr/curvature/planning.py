@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -131,7 +132,7 @@ class Plan:
         if key not in self._shared:
             self._shared[key] = self._factor(layer, "input", height + ones, diagonal, measure)
         if series:
-            self._measures[f"{self._shared[key].name}.lag"] = (layer, lambda *batch: measure(*batch, lag=True))
+            self._measures[f"{self._shared[key].name}.lag"] = (layer, partial(measure, lag=True))
         return self._shared[key]
 
     def _channel_factors(self, layer: Layer, height: int, channels: int) -> tuple[Factor, ...]:
@@ -144,9 +145,7 @@ class Plan:
                 rows
             )
 
-        spatial = self._factor(
-            layer, "spatial", height // channels, False, lambda *batch: measure(*batch, spatial=True)
-        )
+        spatial = self._factor(layer, "spatial", height // channels, False, partial(measure, spatial=True))
         return replace(spatial, unit_trace=True), self._factor(layer, "channel", channels, False, measure)
 
     def _output_factor(self, layer: Layer, width: int, diagonal: bool, series: bool) -> Factor:
@@ -159,7 +158,7 @@ class Plan:
 
         factor = self._factor(layer, "output", width, diagonal, measure)
         if series:
-            self._measures[f"{factor.name}.lag"] = (layer, lambda *batch: measure(*batch, lag=True))
+            self._measures[f"{factor.name}.lag"] = (layer, partial(measure, lag=True))
         return factor
 
 

@@ -27,8 +27,8 @@ class Record:
 def candidate_records(variables: Sequence[Variable], matches: Sequence[Matches], subgraph: SubGraph) -> list[Record]:
     """Return every reading of the matches: each variable alone, and each pair that forms one layer."""
     broadcasts: dict[tf.Operation, list[BroadcastUse]] = {}
-    for use in (use for match in matches for use in match.broadcast):
-        broadcasts.setdefault(use.outputs.op, []).append(use)
+    for broadcast in (use for match in matches for use in match.broadcast):
+        broadcasts.setdefault(broadcast.outputs.op, []).append(broadcast)
     records, biases = [], set()
     for variable, match in zip(variables, matches, strict=True):
         for kind, use in match.linear:

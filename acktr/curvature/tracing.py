@@ -40,7 +40,7 @@ class Trace:
             raise ValueError(
                 "The objective must return (loss, distributions), such as (loss, kfac.Categorical(logits))."
             )
-        self.loss, predicted, self.aux = (*result, None)[:3]
+        self.loss, predicted, self.aux = result[0], result[1], result[2] if len(result) == 3 else None
         if not tf.is_symbolic_tensor(self.loss) or self.loss.shape.rank:
             raise ValueError("The objective's loss must be a scalar tensor. Return the mean over the batch.")
         for distribution in predicted if isinstance(predicted, tuple | list) else [predicted] * (predicted is not None):

@@ -50,7 +50,7 @@ def family_of(spec: EnvSpec) -> str:
 
 
 def find_wrapper(text: str) -> Callable[[gymnasium.Env], gymnasium.Env]:
-    """Return the wrapper for `Name`, `module:Name` or either with literal arguments, as in `ClipReward(max_reward=1)`."""
+    """Return the wrapper for `Name`, `module:Name` or either with literals, as in `ClipReward(max_reward=1)`."""
     path, bracket, rest = text.partition("(")
     module_name, _, name = path.strip().replace(":", ".").rpartition(".")
     module = _import(module_name or "gymnasium.wrappers", text)

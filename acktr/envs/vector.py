@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 
 from acktr.chatter import without_chatter
 from acktr.envs.base import Envs, Step
@@ -19,7 +19,7 @@ def is_envpool(env: Any) -> bool:
 class VectorEnvs(Envs):
     """The vector environment is closed with this one only if it is `owned`."""
 
-    def __init__(self, env: VectorEnv, *, owned: bool) -> None:
+    def __init__(self, env: Any, *, owned: bool) -> None:
         self._env, self._owned, self._is_pool = env, owned, is_envpool(env)
         self.num_envs = env.num_envs
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space

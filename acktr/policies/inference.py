@@ -32,8 +32,8 @@ class GraphInference:
         self._step = tf.function(step).get_concrete_function(*specs)
 
     def __call__(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> tuple[Heads, np.ndarray | None]:
-        heads, state = self._step(*map(tf.constant, inputs if state is None else [*inputs, state]))
-        outputs, values, state = (None if tensor is None else tensor.numpy() for tensor in (*heads, state))
+        heads, after = self._step(*map(tf.constant, inputs if state is None else [*inputs, state]))
+        outputs, values, state = (None if tensor is None else tensor.numpy() for tensor in (*heads, after))
         return Heads(outputs, values), state
 
     def sync(self) -> None:

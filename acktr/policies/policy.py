@@ -93,6 +93,8 @@ class Policy:
             raise InputError(f"state has shape {np.shape(state)}. Pass what `predict` last returned for these {size}.")
         elif episode_start is not None:
             state = state * ~np.reshape(episode_start, (-1, 1)).astype(bool)
-        heads, state = self.act(self.observations.encode(arrays), None if state is None else np.float32(state))
+        heads, state = self.act(
+            self.observations.encode(arrays), None if state is None else np.asarray(state, np.float32)
+        )
         actions = self.actions.sample(heads.outputs, self.log_std, mask, rng)
         return (actions if leading else row(self.actions.space, actions, 0)), state

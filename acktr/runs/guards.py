@@ -50,7 +50,8 @@ def watching_for_hangs(runner: Runner, timeout: float, on_hang: Callable[[str], 
                 which = "the environments" if runner.envs.current is None else f"environment {runner.envs.current}"
                 stack = "".join(traceback.format_stack(sys._current_frames()[training_thread])[-6:]).rstrip()
                 on_hang(
-                    f"{which} hung: no answer in {timeout:g} s (env_timeout).\nTraceback (most recent call last):\n{stack}"
+                    f"{which} hung: no answer in {timeout:g} s (env_timeout).\n"
+                    f"Traceback (most recent call last):\n{stack}"
                 )
                 return
 

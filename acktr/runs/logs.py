@@ -18,8 +18,16 @@ from acktr.saving.archive import atomic_file
 if TYPE_CHECKING:
     from acktr.learning.learner import UpdateReport
 
-_AVERAGED = ("policy_loss", "value_loss", "entropy", "predicted_kl", "measured_kl", "clip_factor")
-_AVERAGED += ("learning_rate", "explained_variance")
+_AVERAGED = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "predicted_kl",
+    "measured_kl",
+    "clip_factor",
+    "learning_rate",
+    "explained_variance",
+)
 PROGRESS_COLUMNS = ("steps", "seconds", "episodes", "episode_return", *_AVERAGED, "skipped_steps", "wait_seconds")
 MONITOR_COLUMNS = ("r", "l", "t")
 
@@ -45,7 +53,7 @@ def _reopen(path: Path, preamble: str, columns: tuple[str, ...], rows: Iterable[
 
 
 class RunLogs:
-    """Opens the logs as they stood at a checkpoint: whatever was logged after it is dropped, since it will be redone."""
+    """Opens the logs as they stood at a checkpoint: what was logged later is dropped, since it is redone."""
 
     def __init__(self, folder: Path, env: str, steps: int, episodes: int) -> None:
         progress, monitor = folder / "progress.csv", folder / "monitor.csv"

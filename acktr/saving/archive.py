@@ -69,7 +69,8 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                 raise CheckpointError(f"{path} is a zip file, but not a saved acktr agent.")
             if header["version"] > VERSION:
                 raise CheckpointError(
-                    f"{path} has format version {header['version']}, and this release reads up to {VERSION}. Upgrade acktr."
+                    f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
+                    "Upgrade acktr."
                 )
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             return header, {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}

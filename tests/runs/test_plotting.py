@@ -27,7 +27,8 @@ def monitor(folder, text, name="monitor.csv"):
         '"#{""t_start"": 100.0"," ""env_id"": ""Game-v0""}",\n' + BODY + ",,\n",
         HEADER + BODY.replace(",", ";").replace(".", ","),
         HEADER + BODY.replace("1200.25", '"1,200.25"'),
-        '# {"t_start": 100.0, "env_id": "Game-v0"} \nR\tL\tT\tlives\n-1.5\t10\t0.25\tx\n1200.25\t20\t1.5\ty\n3\t30\t2.75\tz\n',
+        '# {"t_start": 100.0, "env_id": "Game-v0"} \n'
+        "R\tL\tT\tlives\n-1.5\t10\t0.25\tx\n1200.25\t20\t1.5\ty\n3\t30\t2.75\tz\n",
     ],
 )
 def test_a_monitor_file_however_it_was_saved(text, tmp_path):
