@@ -98,7 +98,7 @@ class ACKTR:
         total = self.settings.total_steps
         if total and (self.steps >= total or self.target_steps > total + self._overshoot):
             raise InputError(_past_the_plan(self.target_steps, total))
-        hooks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        hooks = [callbacks] if isinstance(callbacks, Callback) or not isinstance(callbacks, Iterable) else [*callbacks]
         if not all(isinstance(hook, Callback) for hook in hooks):
             raise InputError("Each callback must be an instance of acktr.callbacks.Callback.")
         hooks += [PrintProgress()] * verbose

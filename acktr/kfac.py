@@ -91,7 +91,10 @@ class KfacOptimizer(Checkpointable):
             raise RuntimeError(
                 "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
             )
-        measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps)
+        with_statistics = self.steps % self.settings.stats_period == 0
+        if not (with_statistics or self._probe.blocks):  # restored between two such steps
+            self._probe.find_blocks(batch, mask)
+        measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, with_statistics)
         move, waited, rho = Move(False), 0.0, math.nan
         if measured.finite:
             self._check_restored_shapes()

@@ -46,10 +46,9 @@ class Counter(gymnasium.Env):
     def __init__(self, length: int = 3, truncates: bool = True) -> None:
         self.observation_space, self.action_space = spaces.Box(0, 1000, (1,)), spaces.Discrete(2)
         self._length, self._truncates = length, truncates
-        self._count = np.zeros(1, np.float32)  # one array throughout, as some environments have
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._count[0] = 0
+        self._count = np.zeros(1, np.float32)  # then changed in place, as some environments do
         return self._count, {}
 
     def step(self, action: Any) -> Transition:

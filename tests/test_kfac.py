@@ -428,6 +428,7 @@ def test_the_whole_state_saves_and_restores(tmp_path, through, pause):
     settings = {
         "learning_rate": 0.1,
         "refresh_period": 2,
+        "stats_period": 2,
         "cold_steps": 2,
         "adapt_damping": kfac.DampingAdaptation(interval=2),
     }

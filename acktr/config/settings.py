@@ -69,6 +69,9 @@ class Settings:
         1.0, "step", "the rate falls as (share of the plan left) to this power", low=0
     )
     max_kl_decay: float = _setting(1.0, "step", "the same for max_kl; 0 keeps it constant", low=0)
+    kl_limit: float = _setting(
+        2.0, "step", "shorten a step whose measured KL is over this multiple of max_kl; 0 for never", low=0
+    )
     momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
     damping: float = _setting(0.01, "step", "added to the curvature's eigenvalues", above=0)
     entropy_coef: float = _setting(0.0, "step", "weight of the entropy bonus", low=0)

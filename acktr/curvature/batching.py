@@ -42,7 +42,9 @@ def cut(
     With `stats_examples`, the first round is a random subsample and only it yields statistics. All rounds
     yield gradients, so no example is run twice. Arrays of another length, and scalars, go to every piece whole.
     """
-    whole = tf.nest.map_structure(_as_array, (batch, mask))
+    whole = batch, mask
+    if any(isinstance(leaf, int | float) for leaf in tf.nest.flatten(whole)):
+        whole = tf.nest.map_structure(_as_array, (batch, np.asarray(mask) if isinstance(mask, list) else mask))
     shards = replicas.local_parts(whole) or _shards(whole, replicas.num_local)
     columns, start = [], 0
     for index, (data, weights) in enumerate(shards):

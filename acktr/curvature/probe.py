@@ -12,6 +12,7 @@ import tensorflow as tf
 from acktr.curvature.batching import Piece, cut, join
 from acktr.curvature.blocks import Block
 from acktr.curvature.collection import LayerCollection
+from acktr.curvature.compiled import Compiled
 from acktr.curvature.replicas import Replicas
 from acktr.curvature.series import SeriesBlock
 from acktr.curvature.settings import KfacSettings
@@ -66,6 +67,10 @@ class Probe:
         aux = join([piece for pieces in rounds for piece in pieces], outputs)
         return Measurement(float(loss), gradient, statistics, aux, finite, rounds, self._state_before)
 
+    def find_blocks(self, batch: tuple[Any, ...], mask: Any) -> None:
+        """Trace the objective with statistics, and change nothing."""
+        self.undo(self.measure(batch, mask, 0))
+
     def undo(self, measurement: Measurement) -> None:
         """Take back what the objective changed."""
         _assign(measurement.state_before)
@@ -108,10 +113,7 @@ class Probe:
         return self._replicas.total(sums), outputs
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        def call(*arguments: Any) -> Any:
-            return function(*arguments)
-
-        return self._replicas.spread(tf.function(call, autograph=False, jit_compile=self._settings.jit_compile))
+        return self._replicas.spread(Compiled(function, jit_compile=self._settings.jit_compile))
 
     def _trace(self, batch: Any, mask: Any) -> Trace:
         trace = Trace(self._objective, self._variables, LayerCollection(self._settings.approximations), batch, mask)

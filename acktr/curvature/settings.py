@@ -20,7 +20,7 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     **dict.fromkeys(("damping", "cold_max_norm", "qmodel_rescale"), _POSITIVE),
     **dict.fromkeys(("learning_rate", "norm_constraint", "cold_learning_rate"), _NOT_NEGATIVE),
     **dict.fromkeys(("weight_decay", "l2_coefficient"), _NOT_NEGATIVE),
-    **dict.fromkeys(("refresh_period", "micro_batches", "max_factor_size"), _COUNT),
+    **dict.fromkeys(("refresh_period", "stats_period", "micro_batches", "max_factor_size"), _COUNT),
     **dict.fromkeys(("stats_examples", "conv_stats_examples"), _COUNT),
     **dict.fromkeys(("cold_steps", "seed"), _WHOLE),
     "momentum": ("from 0 up to, but not including, 1", lambda x: 0 <= x < 1),
@@ -70,6 +70,7 @@ class KfacSettings:
     separate_bias: bool = False
     channel_factorization: bool = False
     max_factor_size: int = 4096
+    stats_period: int = 1
     stats_examples: int | None = None
     conv_stats_examples: int | None = None
     micro_batches: int = 1

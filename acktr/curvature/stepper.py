@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.curvature import rules
+from acktr.curvature.compiled import Compiled
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.rules import Vector
 from acktr.curvature.settings import KfacSettings
@@ -39,7 +40,7 @@ class Stepper:
         self._factored = settings.damping_mode == "factored"
         self._cold = self._compile(self._propose_cold)
         self._natural = self._compile(self._propose_solved if settings.solves_step else self._propose_clipped)
-        self._direction = tf.function(self._find_direction, autograph=False, jit_compile=settings.jit_compile)
+        self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
         self.set_velocity(None)
 
     def set_velocity(self, arrays: Sequence[np.ndarray] | None) -> None:
@@ -126,7 +127,7 @@ class Stepper:
                 weight.assign_sub(tf.cast(change, weight.dtype))
             return velocity, outcome
 
-        return tf.function(apply, autograph=False)
+        return Compiled(apply)
 
     def _solve(self, basis: Basis, damping: tf.Tensor, vector: Vector) -> Vector:
         solved = list(vector)

@@ -15,12 +15,11 @@ from acktr.envs.normalization import RewardScaler, batch_moments
 from acktr.envs.spaces import first_not_finite
 from acktr.errors import InputError
 from acktr.learning.optimizers import Progress, build_optimizer, steps_per_update
+from acktr.learning.trust_region import TrustRegion
 from acktr.policies.policy import Policy
 from acktr.runners.batch import Batch, Episode, Estimates
 from acktr.runners.replay import estimate
 from acktr.runners.returns import explained_variance, generalized_advantages
-
-_KL_EXAMPLES = {"images": 32, "vectors": 256}  # the KL divergence is measured on about this many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +72,10 @@ class Learner:
 
         self._progress.remaining = remaining
         policy.uses_masks |= "masks" in data
-        log_std = policy.log_std
-        reports = self._step_networks(batch, data, estimates)
-        policy.sync()
-        measured_kl = self._measured_kl(data, estimates, log_std)
+        region = TrustRegion(policy, data, estimates.states, total)
+        limit = settings.kl_limit * settings.max_kl * remaining**settings.max_kl_decay
+        with region.enforced(limit if settings.optimizer == "kfac" else 0):
+            reports = self._step_networks(batch, data, estimates)
         if not new_normalizers:
             policy.observations.observe(arrays, valid, total)
 
@@ -88,9 +87,9 @@ class Learner:
             policy_loss=float(actor.aux["policy_loss"]),
             value_loss=float(critic.aux["value_loss"]),
             entropy=float(actor.aux["entropy"]),
-            predicted_kl=actor.kl / fresh**2,
-            measured_kl=measured_kl,
-            clip_factor=actor.clip,
+            predicted_kl=actor.kl * (region.share / fresh) ** 2,
+            measured_kl=region.measured_kl,
+            clip_factor=actor.clip * region.share,
             learning_rate=actor.learning_rate / fresh,
             explained_variance=explained_variance(estimates.values.ravel()[valid], returns[valid]),
             skipped_steps=sum(optimizer.skipped_steps for optimizer in self.optimizers.values()),
@@ -184,15 +183,6 @@ class Learner:
             optimizer = self.optimizers[network.name]
             reports.append([optimizer.step(own, mask=mask) for _ in range(steps_per_update(network, self._settings))])
         return reports
-
-    def _measured_kl(self, data: dict[str, Any], estimates: Estimates, old_log_std: np.ndarray) -> float:
-        policy, size = self._policy, len(data["weights"])
-        wanted = _KL_EXAMPLES["images" if policy.observations.images else "vectors"]
-        rows = np.linspace(0, size - 1, min(size, wanted)).astype(int)
-        states = None if estimates.states is None else estimates.states.reshape(size, -1)[rows]
-        outputs = policy.act([array[rows] for array in data["inputs"]], states)[0].outputs
-        old = estimates.outputs.reshape(size, -1)[rows], old_log_std
-        return policy.actions.mean_kl(old, (outputs, policy.log_std), data["masks"][rows] if "masks" in data else None)
 
     def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
         if self._replicas.num_workers == 1:

@@ -58,6 +58,7 @@ def build_optimizer(
         momentum=settings.momentum,
         damping=damping,
         stats_decay=settings.stats_decay,
+        stats_period=steps,  # once for each batch
         stats_examples=examples(settings.stats_examples),
         conv_stats_examples=examples(settings.conv_stats_examples),
         async_refresh=settings.async_refresh,

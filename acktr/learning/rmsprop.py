@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from acktr.curvature.compiled import Compiled
 from acktr.curvature.probe import Probe
 from acktr.curvature.replicas import Replicas
 from acktr.curvature.settings import KfacSettings
@@ -36,7 +37,7 @@ class RmsProp:
         self._learning_rate, self._max_norm = learning_rate, max_norm
         self._probe = Probe(objective, variables, KfacSettings(learning_rate=learning_rate, **batching), Replicas())
         self._squares = [tf.ones(weight.shape) for weight in self._weights]
-        self._apply = tf.function(self._move, autograph=False)
+        self._apply = Compiled(self._move)
         self.skipped_steps = 0
 
     def step(self, *batch: Any, mask: Any = None) -> StepReport:

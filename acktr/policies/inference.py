@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from acktr.curvature.compiled import call_flat
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk
@@ -32,8 +33,11 @@ class GraphInference:
         self._step = tf.function(step).get_concrete_function(*specs)
 
     def __call__(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> tuple[Heads, np.ndarray | None]:
-        heads, after = self._step(*map(tf.constant, inputs if state is None else [*inputs, state]))
-        outputs, values, state = (None if tensor is None else tensor.numpy() for tensor in (*heads, after))
+        arrays, size = [array for array in (*inputs, state) if array is not None], len(inputs[0])
+        if size == 1:  # on one image, oneDNN falls back to a convolution that is a hundred times slower
+            arrays = [np.repeat(array, 2, axis=0) for array in arrays]
+        heads, after = call_flat(self._step, [tf.constant(array) for array in arrays])
+        outputs, values, state = (None if tensor is None else tensor.numpy()[:size] for tensor in (*heads, after))
         return Heads(outputs, values), state
 
     def sync(self) -> None:

@@ -18,7 +18,6 @@ class Episode(NamedTuple):
 class Estimates(NamedTuple):
     """What the policy made of each step. Every array starts [T, N]."""
 
-    outputs: np.ndarray
     values: np.ndarray
     next_values: np.ndarray
     states: np.ndarray | None  # the recurrent state before the step

@@ -11,12 +11,8 @@ def estimate(policy: Policy, batch: Batch, inputs: list[np.ndarray], next_inputs
     """Return what a Runner would have recorded. The inputs are encoded observations, [T·N, ...]."""
     length, size = batch.rewards.shape
     if not policy.state_size:
-        outputs, values = policy.act(inputs, None)[0]
-        values = policy.values(inputs, None) if values is None else values
-        next_values = policy.values(next_inputs, None)
-        return Estimates(
-            outputs.reshape(length, size, -1), values.reshape(length, size), next_values.reshape(length, size), None
-        )
+        values, next_values = (policy.values(each, None).reshape(length, size) for each in (inputs, next_inputs))
+        return Estimates(values, next_values, None)
     state = policy.initial_state(size) if batch.initial_state is None else np.asarray(batch.initial_state, np.float32)
     if state is None or state.shape != (size, policy.state_size):
         raise InputError(
@@ -26,6 +22,6 @@ def estimate(policy: Policy, batch: Batch, inputs: list[np.ndarray], next_inputs
     for t in range(length):
         rows = slice(t * size, (t + 1) * size)
         heads, after = policy.act([array[rows] for array in inputs], state)
-        steps.append((*heads, policy.values([array[rows] for array in next_inputs], after), state))
+        steps.append((heads.values, policy.values([array[rows] for array in next_inputs], after), state))
         state = after * ~ended[t, :, None]
     return Estimates(*map(np.array, zip(*steps, strict=True)))

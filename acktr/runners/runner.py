@@ -90,7 +90,6 @@ class Runner:
             valid=None if step.valid is None else valid,
             initial_state=states[0],
             estimates=Estimates(
-                np.array([head.outputs for head in heads]),
                 values,
                 np.where(truncated, next_values, following),
                 np.array(states) if policy.state_size else None,

@@ -145,7 +145,8 @@ def test_no_illegal_action_in_training_evaluation_or_export(convention, tmp_path
     evaluate(agent, 30, deterministic=False)
     specs, _ = export(agent, tmp_path / "model")
     inputs = {name: np.eye(5) if "mask" in name else np.zeros((5, 1)) for name in specs}
-    actions = tf.saved_model.load(tmp_path / "model").act(**{n: tf.cast(x, specs[n].dtype) for n, x in inputs.items()})
+    model = tf.saved_model.load(tmp_path / "model")
+    actions = model.act(**{n: tf.cast(x, specs[n].dtype) for n, x in inputs.items()})
     np.testing.assert_array_equal(actions["action"], np.arange(5))
 
 
@@ -183,7 +184,7 @@ def test_a_cue_is_not_remembered_without_one():
 
 
 def test_the_state_clears_when_an_episode_ends():
-    agent = ACKTR(Memory, lstm_size=4, num_envs=2).learn(1)
+    agent = ACKTR(Memory, lstm_size=4, num_envs=2, rollout_steps=32, normalize_observations=False).learn(1)
     states = agent.runner.collect(12).estimates.states  # from step 32 on; episodes start at 36 and 42
     assert [not state.any() for state in states] == [t in (4, 10) for t in range(12)]
     observations = np.float32([[255, 0], [255, 0]])
