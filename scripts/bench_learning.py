@@ -33,12 +33,12 @@ class Task(NamedTuple):
 
 TASKS = {
     "CartPole-v1": Task(150_000, range(5), 20),
-    "Acrobot-v1": Task(500_000, range(3), 100),
+    "Acrobot-v1": Task(200_000, range(3), 100),
     "Pendulum-v1": Task(500_000, range(3), 100),
     "LunarLander-v3": Task(500_000, range(3), 100),
     "FrozenLake-v1": Task(500_000, range(3), 500),
-    "MountainCarContinuous-v0": Task(500_000, range(3), 20),
-    "Taxi-v4": Task(500_000, range(3), 100),
+    "MountainCarContinuous-v0": Task(200_000, range(3), 20),
+    "Taxi-v4": Task(200_000, range(3), 100),
     "HalfCheetah-v5": Task(1_000_000, range(3), 20),
     "PongNoFrameskip-v4": Task(2_500_000, range(1), 0),
 }

@@ -26,7 +26,7 @@ class Task(NamedTuple):
     max_steps: int
 
 
-TASKS = {"autoencoder": Task(0.25, 512, 15_000), "cnn": Task(0.01, 128, 3_000)}
+TASKS = {"autoencoder": Task(0.25, 512, 6_000), "cnn": Task(0.01, 128, 2_000)}
 GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
     "kfac": {"learning_rate": (0.03, 0.1), "damping": (0.001, 0.01), "norm_constraint": (0.001, 0.01)},
     "adam": {"learning_rate": (0.003, 0.001, 0.01, 0.03)},

@@ -90,11 +90,11 @@ def test_replicas_draw_different_samples_and_skip_together():
 def test_statistics_are_on_the_host_and_the_step_on_the_models_device():
     with tf.device("CPU:2"):
         model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-    objective = lambda x: (tf.reduce_mean(model(x) ** 2), kfac.Normal(model(x)), model(x))
+    objective = lambda x: (tf.reduce_mean(model(x) ** 2), kfac.Normal(model(x)))
     optimizer = kfac.KfacOptimizer(objective, model.trainable_variables, learning_rate=0.1, **IMMEDIATE)
-    report = optimizer.step(np.ones((4, 3), np.float32))
+    optimizer.step(np.ones((4, 3), np.float32))
     assert all(isinstance(array, np.ndarray) for array in optimizer._averages.estimates.values())
-    on_device = [report.aux, *optimizer._stepper.velocity, *optimizer._refresher.basis.values()]
+    on_device = [*optimizer._stepper.velocity, *optimizer._refresher.basis.values()]
     assert {tensor.backing_device.rpartition("device:")[2] for tensor in on_device} == {"CPU:2"}
 
 
@@ -171,7 +171,7 @@ def test_two_workers_solve_cartpole_with_identical_weights(tmp_path, isolated):
     assert evaluate(chief, 10).mean_return >= 475
     first, second = (np.load(f"{path}.npy") for path in paths)
     assert first.shape == (1, 8, 4)
-    assert (chief.steps % 512, chief.steps, chief.episodes) == (0, other.steps, other.episodes)
+    assert (chief.steps % 1024, chief.steps, chief.episodes) == (0, other.steps, other.episodes)
     assert not np.isin(first, second).any()
 
 

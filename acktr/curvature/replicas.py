@@ -69,6 +69,9 @@ class Replicas:
         """Return the sums over the replicas of all workers, on the first local device."""
         if self.num_local == self.num_workers == 1:
             return per_replica[0]
+        if self.num_workers == 1:  # only one device needs the result, so an all-reduce would be wasted
+            with tf.device(self.devices[0]):
+                return [tf.add_n(list(tensors)) for tensors in zip(*per_replica, strict=True)]
         with EXCHANGES.waiting():
             return self._all_reduce([(tensors,) for tensors in per_replica])[0]
 

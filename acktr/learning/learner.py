@@ -172,7 +172,8 @@ class Learner:
             data = _as_sequences(data, batch.rewards.shape, self._settings.sequence_length)
             state = estimates.states[:: data["starts"].shape[1]].reshape(-1, policy.state_size)
         mask = data["weights"] if batch.valid is not None or state is not None else None
-        reports = []
+        entropy_coef = self._settings.entropy_coef * self._progress.remaining**self._settings.entropy_decay
+        data, reports = {**data, "entropy_coef": np.array(entropy_coef, np.float32)}, []
         for network, own_state in zip(policy.networks, policy.split_state(state), strict=True):
             unused = {"critic": ("actions", "advantages", "masks"), "actor": ("returns",)}.get(network.name, ())
             own = {

@@ -15,7 +15,7 @@ from acktr.policies.network import Network
 def objective_for(network: Network, actions: ActionCodec, settings: Settings) -> Callable[..., Any]:
     """Return the objective of the heads that the network has. Its third value is (policy loss, entropy, value loss).
 
-    The data's arrays start [N], or [N, T] for a recurrent network. `weights` have mean 1, and are 0 on invalid steps.
+    The arrays start [N], or [N, T] for a recurrent network. `weights` have mean 1, and are 0 on invalid steps.
     """
 
     @tf.autograph.experimental.do_not_convert
@@ -38,7 +38,7 @@ def objective_for(network: Network, actions: ActionCodec, settings: Settings) ->
         if values is not None:
             value_loss = tf.reduce_mean(weights * tf.square(values - data["returns"]))
             predicted.append(kfac.Normal(values, weight=settings.value_fisher * per_step))
-        loss = policy_loss - settings.entropy_coef * entropy + settings.value_coef * value_loss
+        loss = policy_loss - data["entropy_coef"] * entropy + settings.value_coef * value_loss
         return loss, predicted, {"policy_loss": policy_loss, "entropy": entropy, "value_loss": value_loss}
 
     return objective

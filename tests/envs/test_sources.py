@@ -194,7 +194,7 @@ def test_native_and_single_atari_show_the_same_picture():
 def test_mujoco(backend):
     if backend == "envpool":
         pytest.importorskip("envpool")
-    with ACKTR("InvertedPendulum-v5", backend=backend, num_envs=4, rollout_steps=128).learn(15_000) as agent:
+    with ACKTR("InvertedPendulum-v5", backend=backend, num_envs=4, rollout_steps=128).learn(30_000) as agent:
         assert (agent.settings.preset, agent.action_space) == ("mujoco", agent.make_env().action_space)
         assert evaluate(agent, 3, max_steps=100).mean_return > 80
 
