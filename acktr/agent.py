@@ -110,13 +110,14 @@ class ACKTR:
                     report = self._update(self.runner.collect(), total or self.target_steps)
                     for hook in hooks:
                         hook.on_update(self, report)
+                for hook in hooks:
+                    hook.on_end(self)
         except EnvError:
             self._close_envs()
             raise
-        self._overshoot += max(self.steps - self.target_steps, 0)
-        for hook in hooks:
-            hook.on_end(self)
-        self._stopping = False
+        finally:
+            self._stopping = False
+            self._overshoot += max(self.steps - self.target_steps, 0)
         return self
 
     def update(self, batch: Batch) -> UpdateReport:
@@ -255,6 +256,8 @@ class ACKTR:
 
     def _resolve(self, preset: str, overrides: dict[str, Any]) -> Settings:
         settings = resolve_settings(preset, overrides)
+        if overrides.get("frame_stack", 1) > 1 and isinstance(self._source.given, gymnasium.vector.VectorEnv):
+            raise InputError("frame_stack does not apply to a vector environment. Stack the frames yourself.")
         if "frame_stack" not in overrides and not (self._source.family == "atari" and self._source.given is None):
             settings = replace(settings, frame_stack=3 if settings.pixels else 1)
         return self._fitted(settings, overrides)

@@ -90,6 +90,23 @@ def test_a_batch_of_ones_own_gives_the_runners_update(settings):
     np.testing.assert_allclose(flat(second.get_weights()), flat(first.get_weights()), atol=1e-4)
 
 
+def test_batches_of_changing_length_share_traces_and_padding_counts_for_nothing(monkeypatch):
+    padded, exact = agent_for_spaces(), agent_for_spaces(num_envs=4, rollout_steps=33)
+    reports = [agent.update(recorded_batch(0, 33)) for agent in (padded, exact)]
+    assert reports[0].value_loss == pytest.approx(reports[1].value_loss, rel=1e-5)
+    inputs = [next(iter(agent.optimizers["actor"].get_stats().values())).fprop[0] for agent in (padded, exact)]
+    np.testing.assert_allclose(*inputs, atol=1e-5)
+    monkeypatch.setattr("acktr.curvature.probe.Trace", lambda *_: pytest.fail("traced again"))
+    for steps in range(34, 41):
+        padded.update(recorded_batch(0, steps))
+
+
+def test_the_measured_kl_stays_within_its_limit():
+    reports = Reports()
+    ACKTR("CartPole-v1", damping=1e-4, max_kl=0.01, max_kl_decay=0, kl_limit=2).learn(8000, callbacks=reports)
+    assert 0.015 < max(report.measured_kl for report in reports) <= 0.02
+
+
 def test_the_step_halfway_is_half_the_first():
     def step(steps_done):
         agent = agent_for_spaces(total_steps=1000, max_kl=1e9, learning_rate=0.1)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from acktr.config.settings import Settings
 from acktr.curvature.replicas import Replicas
@@ -15,6 +14,7 @@ from acktr.envs.normalization import RewardScaler, batch_moments
 from acktr.envs.spaces import first_not_finite
 from acktr.errors import InputError
 from acktr.learning.optimizers import Progress, build_optimizer, steps_per_update
+from acktr.learning.shaping import as_sequences, padded_to_common_size
 from acktr.learning.trust_region import TrustRegion
 from acktr.policies.policy import Policy
 from acktr.runners.batch import Batch, Episode, Estimates
@@ -169,9 +169,12 @@ class Learner:
         policy, state = self._policy, None
         if estimates.states is not None:
             data = {**data, "starts": np.concatenate([np.zeros_like(batch.ended[:1]), batch.ended[:-1]]).ravel()}
-            data = _as_sequences(data, batch.rewards.shape, self._settings.sequence_length)
+            data = as_sequences(data, batch.rewards.shape, self._settings.sequence_length)
             state = estimates.states[:: data["starts"].shape[1]].reshape(-1, policy.state_size)
-        mask = data["weights"] if batch.valid is not None or state is not None else None
+        usual = state is None and batch.rewards.size == self._settings.batch_size
+        if state is None and not usual:
+            data = padded_to_common_size(data)
+        mask = None if usual and batch.valid is None else data["weights"]
         entropy_coef = self._settings.entropy_coef * self._progress.remaining**self._settings.entropy_decay
         data, reports = {**data, "entropy_coef": np.array(entropy_coef, np.float32)}, []
         for network, own_state in zip(policy.networks, policy.split_state(state), strict=True):
@@ -196,19 +199,3 @@ def _check_finite(name: str, arrays: list[np.ndarray], batch: Batch) -> None:
     if (where := first_not_finite(arrays)) is not None:
         step, env = divmod(where[0], batch.rewards.shape[1])
         raise InputError(f"{name} holds NaN or an infinity at step {step} of environment {env}. Nothing was changed.")
-
-
-def _as_sequences(data: dict[str, Any], shape: tuple[int, ...], longest: int) -> dict[str, Any]:
-    """Cut [T·N, ...] arrays into equally long [sequences, steps, ...], padding the last with steps of weight 0."""
-    length, size = shape
-    pieces = -(-length // longest)
-    steps = -(-length // pieces)
-
-    def cut(array: np.ndarray) -> np.ndarray:
-        rest = array.shape[1:]
-        padded = np.concatenate([array, np.zeros(((pieces * steps - length) * size, *rest), array.dtype)])
-        return padded.reshape(pieces, steps, size, *rest).swapaxes(1, 2).reshape(pieces * size, steps, *rest)
-
-    sequences = tf.nest.map_structure(cut, data)
-    sequences["weights"] *= pieces * steps / length
-    return sequences

@@ -52,7 +52,9 @@ def evaluate(
     seed, source = parse_count("seed", seed, 0), Source.of(env)
     if isinstance(source.given, gymnasium.vector.VectorEnv):
         raise InputError("evaluate plays one episode at a time. Pass a single environment.")
-    made = source.given or (agent.make_env() if env is None else source.make_one(agent.settings))
+    made = source.given
+    if made is None:
+        made = agent.make_env() if env is None else source.make_one(agent.settings)
     envs, rng = SerialEnvs(lambda: made, 1), None if deterministic else np.random.default_rng(seed)
     results = []
     try:

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
 class ProgressBar(Callback):
     def __init__(self) -> None:
         self.display = Progress(
-            BarColumn(bar_width=None),
+            BarColumn(bar_width=20),
             TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
             TextColumn("{task.fields[speed]} steps/s"),
             TimeRemainingColumn(),
             TextColumn("left  return {task.fields[recent]}"),
             console=Console(stderr=True),
             refresh_per_second=2,
-            expand=True,
         )
 
     def on_start(self, agent: "ACKTR") -> None:
