@@ -74,7 +74,8 @@ def train_run(run: RunDirectory, agent: ACKTR, env: str, steps: int, resume_flag
     if agent.steps < steps:
         print(f"Stopped and saved at step {agent.steps:,}. {advice}", file=sys.stderr)
         return 128 + received[0] if received else 1  # with no signal, it was another worker that stopped
-    print(f"Trained for {agent.steps:,} steps; recent return {agent.recent_return:,.2f}. The run is in {run.path}")
+    recent = f"recent return {agent.recent_return:,.2f}" if agent.episodes else "no episode has ended yet"
+    print(f"Trained for {agent.steps:,} steps; {recent}. The run is in {run.path}")
     return 0
 
 
