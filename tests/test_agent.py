@@ -138,11 +138,11 @@ def test_learn_carries_on_and_never_at_a_rate_of_zero():
 
 
 def test_evaluate_keeps_the_best_agent_and_stops_when_it_stalls(tmp_path):
-    callback = Evaluate(1024, episodes=20, best_path=tmp_path / "best.acktr", patience=2)
+    callback = Evaluate(512, episodes=20, best_path=tmp_path / "best.acktr", patience=2)
     agent = ACKTR(Bandit).learn(100_000, callbacks=callback)
     best_steps = next(steps for steps, result in callback.history if result.mean_return == 1)
     assert ACKTR.load(tmp_path / "best.acktr").steps == best_steps
-    assert agent.steps == best_steps + 2 * 1024
+    assert agent.steps == best_steps + 2 * 512
 
 
 def test_evaluation_always_ends():

@@ -171,7 +171,7 @@ def test_two_workers_solve_cartpole_with_identical_weights(tmp_path, isolated):
     assert evaluate(chief, 10).mean_return >= 475
     first, second = (np.load(f"{path}.npy") for path in paths)
     assert first.shape == (1, 8, 4)
-    assert (chief.steps % 1024, chief.steps, chief.episodes) == (0, other.steps, other.episodes)
+    assert (chief.steps % 512, chief.steps, chief.episodes) == (0, other.steps, other.episodes)
     assert not np.isin(first, second).any()
 
 

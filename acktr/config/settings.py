@@ -47,8 +47,8 @@ class Settings:
     pixels: bool = _setting(False, "environment", "observe rendered 84×84 grey frames instead of the state")
     frame_stack: int = _setting(1, "environment", "observations stacked into one", low=1)
 
-    rollout_steps: int = _setting(64, "returns", "steps of each environment in one batch", low=1)
-    gamma: float = _setting(0.997, "returns", "discount", low=0, high=1)
+    rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
+    gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
     normalize_observations: bool = _setting(True, "returns", "standardise observations that are not 8-bit pixels")
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
@@ -64,7 +64,7 @@ class Settings:
 
     optimizer: str = _setting("kfac", "step", "rmsprop makes the agent A2C", choices=("kfac", "rmsprop"))
     learning_rate: float = _setting(1.0, "step", "the longest step, once momentum has built up", above=0)
-    max_kl: float = _setting(0.01, "step", "the trust region: a step's largest predicted KL divergence", above=0)
+    max_kl: float = _setting(0.005, "step", "the trust region: a step's largest predicted KL divergence", above=0)
     learning_rate_decay: float = _setting(
         1.0, "step", "the rate falls as (share of the plan left) to this power", low=0
     )
@@ -73,9 +73,9 @@ class Settings:
         2.0, "step", "shorten a step whose measured KL is over this multiple of max_kl; 0 for never", low=0
     )
     momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
-    damping: float = _setting(0.1, "step", "added to the curvature's eigenvalues", above=0)
-    entropy_coef: float = _setting(0.03, "step", "weight of the entropy bonus", low=0)
-    entropy_decay: float = _setting(3.0, "step", "the power with which that falls, as for the rate", low=0)
+    damping: float = _setting(0.03, "step", "added to the curvature's eigenvalues", above=0)
+    entropy_coef: float = _setting(0.05, "step", "weight of the entropy bonus", low=0)
+    entropy_decay: float = _setting(10.0, "step", "the power with which that falls, as for the rate", low=0)
     value_coef: float = _setting(0.5, "step", "weight of the value's mean squared error", above=0)
     value_fisher: float = _setting(1.0, "step", "the value's curvature, as a multiple of a unit normal's", above=0)
     critic_steps: int = _setting(2, "step", "a separate critic's steps on each batch", low=1)
