@@ -109,7 +109,7 @@ def test_the_measured_kl_stays_within_its_limit():
 
 def test_the_step_halfway_is_half_the_first():
     def step(steps_done):
-        agent = agent_for_spaces(total_steps=1000, max_kl=1e9, learning_rate=0.1)
+        agent = agent_for_spaces(total_steps=1000, max_kl=1e9, learning_rate=0.1, entropy_coef=0)
         agent.steps, before = steps_done, agent.policy.log_std
         assert agent.update(recorded_batch(0)).clip_factor == 1
         return agent.policy.log_std - before
