@@ -26,9 +26,9 @@ class Task(NamedTuple):
     max_steps: int
 
 
-TASKS = {"autoencoder": Task(0.25, 512, 6_000), "cnn": Task(0.01, 128, 2_000)}
+TASKS = {"autoencoder": Task(0.3, 512, 4_000), "cnn": Task(0.02, 128, 1_500)}
 GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "kfac": {"learning_rate": (0.03, 0.1), "damping": (0.001, 0.01), "norm_constraint": (0.001, 0.01)},
+    "kfac": {"learning_rate": (0.1, 0.01), "norm_constraint": (0.001, 0.0002)},
     "adam": {"learning_rate": (0.003, 0.001, 0.01, 0.03)},
     "sgd": {"learning_rate": (0.1, 0.03, 0.3, 0.01)},  # with momentum 0.9
 }

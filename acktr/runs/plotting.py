@@ -27,7 +27,7 @@ def plot_curves(curves: Sequence[Curve], out: Path, axis: str = "steps", window:
         raise InputError("No episode has ended in these runs yet, so there is nothing to draw.")
     envs, labels = sorted({curve.env for curve in curves}), sorted({curve.label for curve in curves})
     columns, rows = min(len(envs), _COLUMNS), math.ceil(len(envs) / _COLUMNS)
-    figure = Figure(figsize=(5.2 * columns, 3.7 * rows), dpi=130, layout="constrained")
+    figure = Figure(figsize=(5.2 * columns, 4.4 * rows), dpi=130, layout="constrained")
     longest = max(curve.seconds[-1] for curve in curves)
     unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     for index, env in enumerate(envs, 1):
@@ -40,7 +40,7 @@ def plot_curves(curves: Sequence[Curve], out: Path, axis: str = "steps", window:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
-        panel.legend(frameon=False, fontsize="small")
+        panel.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(0, -0.2))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(out) as file:
         figure.savefig(file, format=out.suffix[1:].lower())
