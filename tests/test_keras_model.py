@@ -54,9 +54,9 @@ def test_another_loss_needs_a_distribution():
     model.compile(loss="mae")
     with pytest.raises(ValueError, match="Pass distribution="):
         model.fit(X, X[:, :1], verbose=0)
-    model = KfacModel(network(1), lambda y, predicted: kfac.Normal(predicted), learning_rate=0.05, norm_constraint=0.01)
+    model = KfacModel(network(1), lambda y, predicted: kfac.Normal(predicted), learning_rate=0.05)
     model.compile(loss="mae")
-    losses = model.fit(X, X[:, :1], sample_weight=np.ones(100), batch_size=50, epochs=10, verbose=0).history["loss"]
+    losses = model.fit(X, X[:, :1], sample_weight=np.ones(100), batch_size=50, epochs=40, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
 
 
