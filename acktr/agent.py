@@ -18,7 +18,7 @@ from acktr.callbacks import Callback, PrintProgress
 from acktr.config.files import resolve_settings
 from acktr.config.memory import check_memory
 from acktr.config.parsing import parse_count, parse_settings
-from acktr.config.settings import Settings
+from acktr.config.settings import Settings, family_of_preset
 from acktr.curvature.replicas import Replicas
 from acktr.envs.base import Envs
 from acktr.envs.sources import Source
@@ -43,6 +43,10 @@ _FIXED_SETTINGS = (
     "optimizer",
     "normalize_observations",
     "channel_factorization",
+    "critic_optimizer",
+    "critic_hidden_sizes",
+    "critic_activation",
+    "critic_extra_inputs",
 )
 
 
@@ -107,7 +111,7 @@ class ACKTR:
                 for hook in hooks:
                     hook.on_start(self)
                 while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
-                    report = self._update(self.runner.collect(), total or self.target_steps)
+                    report = self._update(self.runner.collect(keep_forward_pass=True), total or self.target_steps)
                     for hook in hooks:
                         hook.on_update(self, report)
                 for hook in hooks:
@@ -212,7 +216,7 @@ class ACKTR:
         overrides = parse_settings(settings)
         agent = cls.__new__(cls)
         try:
-            saved = parse_settings(header["settings"])
+            saved = asdict(Settings()) | parse_settings(header["settings"])  # an older file lacks the newer settings
             for name in _FIXED_SETTINGS:
                 if overrides.get(name, saved[name]) != saved[name]:
                     raise InputError(f"{name} is {saved[name]!r} in this agent, and its weights depend on that.")
@@ -256,10 +260,14 @@ class ACKTR:
 
     def _resolve(self, preset: str, overrides: dict[str, Any]) -> Settings:
         settings = resolve_settings(preset, overrides)
-        if overrides.get("frame_stack", 1) > 1 and isinstance(self._source.given, gymnasium.vector.VectorEnv):
-            raise InputError("frame_stack does not apply to a vector environment. Stack the frames yourself.")
-        if "frame_stack" not in overrides and not (self._source.family == "atari" and self._source.given is None):
-            settings = replace(settings, frame_stack=3 if settings.pixels else 1)
+        is_game = self._source.family == "atari" and self._source.given is None
+        if "frame_stack" not in overrides and not is_game:
+            own = 1 if family_of_preset(settings.preset) == "atari" else settings.frame_stack
+            settings = replace(settings, frame_stack=3 if settings.pixels else own)
+        if settings.frame_stack > 1 and isinstance(self._source.given, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "frame_stack does not apply to a vector environment. Stack the frames yourself, and set it to 1."
+            )
         return self._fitted(settings, overrides)
 
     def _fitted(self, settings: Settings, overrides: Mapping[str, Any]) -> Settings:

@@ -10,7 +10,7 @@ from acktr.cli import devices
 from acktr.cli.parser import count
 from acktr.config.files import read_config, resolve_settings
 from acktr.config.parsing import canonical_name, parse_count, parse_settings
-from acktr.config.settings import Settings
+from acktr.config.settings import Settings, family_of_preset
 from acktr.errors import InputError
 from acktr.runs.directory import RunDirectory
 
@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
         with without_chatter():
             agent = ACKTR(env, **settings)
         with agent:
-            steps = steps or total or _DEFAULT_STEPS[agent.settings.preset]
+            steps = steps or total or _DEFAULT_STEPS[family_of_preset(agent.settings.preset)]
             if not chief:
                 return train_as_helper(agent, env, steps)
             directory = (

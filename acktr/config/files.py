@@ -19,8 +19,15 @@ def resolve_settings(default_preset: str, overrides: Mapping[str, Any]) -> Setti
     """Return a preset with the parsed `overrides` on top. They may name another preset."""
     name = overrides.get("preset", default_preset)
     check_choice("preset", name, PRESETS)
-    preset = tomllib.loads((resources.files("acktr.config") / "presets" / f"{name}.toml").read_text("utf-8"))
-    return Settings(**{**parse_settings(preset), **overrides, "preset": name})
+    return Settings(**{**_preset_values(name), **overrides, "preset": name})
+
+
+def _preset_values(name: str) -> dict[str, Any]:
+    """A preset's file may start from another, which it names as its `preset`."""
+    values = parse_settings(
+        tomllib.loads((resources.files("acktr.config") / "presets" / f"{name}.toml").read_text("utf-8"))
+    )
+    return _preset_values(values["preset"]) | values if "preset" in values else values
 
 
 def read_config(path: Path) -> dict[str, Any]:

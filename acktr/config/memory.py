@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from acktr.config.settings import Settings
+from acktr.config.settings import Settings, family_of_preset
 from acktr.errors import InputError
 
 _BASE = 700e6  # Python with TensorFlow
@@ -18,13 +18,16 @@ _COPIES = 8  # of a weight: itself, gradients, the velocity and temporaries. A f
 def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int) -> float:
     """`features` and `pixels` count one encoded observation's vector and image elements."""
     lstm = [4 * settings.lstm_size] if settings.lstm_size else []
-    widths = [features + pixels // 16, *settings.hidden_sizes, *lstm, outputs]
+    hidden = max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum)
+    widths = [features + pixels // 16, *hidden, *lstm, outputs]
     weights = sum(a * b for a, b in itertools.pairwise(widths))
     factors = sum(2 * width**2 for width in widths if width <= _WIDEST_FACTOR)
     networks = (1 if settings.shared_trunk else 2) * 4 * _COPIES * (weights + factors)
-    stored = settings.batch_size * (24 * features + 3 * pixels + 16 * outputs + 100)
+    stored = settings.batch_size * (24 * features + 12 * pixels + 16 * outputs + 100)
     activations = settings.batch_size / settings.micro_batches * 16 * (pixels + sum(widths))
-    environments = settings.num_envs * _ENVIRONMENT.get(settings.preset, 20e3) + settings.workers * _WORKER
+    environments = (
+        settings.num_envs * _ENVIRONMENT.get(family_of_preset(settings.preset), 20e3) + settings.workers * _WORKER
+    )
     return _BASE + networks + stored + activations + environments
 
 
@@ -41,5 +44,5 @@ def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs
         raise InputError(
             f"These settings need about {needed / 1e9:,.1f} GB of memory, and this machine has {limit / 1e9:.1f} GB. "
             f"Lower num_envs ({settings.num_envs:,}), rollout_steps ({settings.rollout_steps:,}) or hidden_sizes "
-            f"({list(settings.hidden_sizes)}), or raise micro_batches."
+            f"({list(max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum))}), or raise micro_batches."
         )

@@ -1,12 +1,13 @@
 """Every setting of an agent. The defaults here are the `control` preset; the other presets override some."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from acktr.errors import InputError, check_choice
 
-PRESETS = ("control", "mujoco", "atari", "pixels")
+PRESETS = ("control", "mujoco", "atari", "pixels", "paper-mujoco", "paper-atari", "a2c-mujoco", "a2c-atari")
+_ACTIVATIONS = ("tanh", "relu", "elu")
 
 
 def _setting(
@@ -56,7 +57,12 @@ class Settings:
     normalize_advantages: bool = _setting(True, "returns", "standardise each batch's advantages")
 
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "network", "widths of the dense layers", low=1)
-    activation: str = _setting("tanh", "network", "of the dense layers", choices=("tanh", "relu", "elu"))
+    activation: str = _setting("tanh", "network", "of the dense layers", choices=_ACTIVATIONS)
+    initializer: str = _setting(
+        "orthogonal", "network", "of dense layers; columns draws each unit's alone", choices=("orthogonal", "columns")
+    )
+    policy_gain: float = _setting(0.01, "network", "the scale of the policy head's first weights", above=0)
+    value_gain: float = _setting(0.01, "network", "the same for the value head", above=0)
     shared_trunk: bool = _setting(False, "network", "one network and one optimiser for actor and critic")
     lstm_size: int = _setting(0, "network", "units of an LSTM after the trunk; 0 for none", low=0)
     sequence_length: int = _setting(16, "network", "the most steps that an LSTM is unrolled for", low=1)
@@ -72,18 +78,39 @@ class Settings:
     kl_limit: float = _setting(
         2.0, "step", "shorten a step whose measured KL is over this multiple of max_kl; 0 for never", low=0
     )
+    target_kl: float = _setting(
+        0.0, "step", "adapt the rate to keep the measured KL within a factor of 2 of this; 0 for never", low=0
+    )
     momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
     damping: float = _setting(0.03, "step", "added to the curvature's eigenvalues", above=0)
     entropy_coef: float = _setting(0.05, "step", "weight of the entropy bonus", low=0)
     entropy_decay: float = _setting(10.0, "step", "the power with which that falls, as for the rate", low=0)
     value_coef: float = _setting(0.5, "step", "weight of the value's mean squared error", above=0)
     value_fisher: float = _setting(1.0, "step", "the value's curvature, as a multiple of a unit normal's", above=0)
-    critic_steps: int = _setting(2, "step", "a separate critic's steps on each batch", low=1)
-    critic_learning_rate: float = _setting(0.3, "step", "a separate critic's learning_rate", above=0)
-    critic_max_kl: float = _setting(0.003, "step", "a separate critic's max_kl", above=0)
-    critic_damping: float = _setting(0.1, "step", "a separate critic's damping", above=0)
     rmsprop_learning_rate: float = _setting(7e-4, "step", "the rate when the optimizer is rmsprop", above=0)
     max_grad_norm: float = _setting(0.5, "step", "the gradient's largest norm in RMSProp and cold steps", above=0)
+
+    critic_steps: int = _setting(2, "separate critic", "its steps on each batch", low=1)
+    critic_learning_rate: float = _setting(0.3, "separate critic", "its learning_rate", above=0)
+    critic_max_kl: float = _setting(0.003, "separate critic", "its max_kl", above=0)
+    critic_damping: float = _setting(0.1, "separate critic", "its damping", above=0)
+    critic_optimizer: str = _setting(
+        "same", "separate critic", "rmsprop leaves K-FAC to the actor alone", choices=("same", "rmsprop")
+    )
+    critic_target: str = _setting(
+        "lambda", "separate critic", "the returns that it fits: GAE's, or plain ones", choices=("lambda", "discounted")
+    )
+    critic_hidden_sizes: tuple[int, ...] = _setting((), "separate critic", "its hidden_sizes, if others", low=1)
+    critic_activation: str = _setting("same", "separate critic", "its activation", choices=("same", *_ACTIVATIONS))
+    critic_extra_inputs: bool = _setting(
+        False, "separate critic", "show it the policy's outputs and the episode's step"
+    )
+    critic_l2: float = _setting(0.0, "separate critic", "weight of ½‖kernel‖² in its loss", low=0)
+    critic_stats_period: int = _setting(0, "separate critic", "steps between its statistics; 0 for once a batch", low=0)
+    critic_stats_decay: float = _setting(0.0, "separate critic", "its stats_decay; 0 for the same", low=0, high=1)
+    critic_cold_steps: int = _setting(
+        0, "separate critic", "unclipped SGD steps at its own rate, in place of cold_steps", low=0
+    )
 
     stats_decay: float = _setting(0.9, "curvature", "decay of the covariances' running averages", low=0, high=1)
     stats_examples: int = _setting(0, "curvature", "examples that the covariances come from; 0 for all", low=0)
@@ -107,6 +134,9 @@ class Settings:
                 _check_limits(setting.name, number, setting.metadata["limits"])
         if self.workers > self.num_envs:
             raise InputError(f"workers is {self.workers}, but there are only {self.num_envs} environments to share.")
+        if self.shared_trunk and (self.critic_optimizer != "same" or self.critic_extra_inputs):
+            name = "critic_extra_inputs" if self.critic_extra_inputs else "critic_optimizer"
+            raise InputError(f"{name} is for a critic with a network of its own. Turn shared_trunk off.")
         if self.batch_size < 2 and self.normalize_advantages:
             raise InputError(
                 "One example cannot be standardised. Raise rollout_steps or turn normalize_advantages off."
@@ -115,6 +145,33 @@ class Settings:
     @property
     def batch_size(self) -> int:
         return self.num_envs * self.rollout_steps
+
+
+def family_of_preset(name: str) -> str:
+    """Return the default preset of the environments that this one is for."""
+    return name.rpartition("-")[2]
+
+
+def network_settings(settings: Settings, name: str) -> Settings:
+    """Return the settings as one network has them. The "critic" keeps its pace to the end, to stay with the policy."""
+    if name != "critic":
+        return settings
+    optimizer = settings.optimizer if settings.critic_optimizer == "same" else settings.critic_optimizer
+    return replace(
+        settings,
+        hidden_sizes=settings.critic_hidden_sizes or settings.hidden_sizes,
+        activation=settings.activation if settings.critic_activation == "same" else settings.critic_activation,
+        optimizer=optimizer,
+        learning_rate=settings.critic_learning_rate,
+        learning_rate_decay=0.0 if settings.optimizer == "kfac" else settings.learning_rate_decay,
+        max_kl=settings.critic_max_kl,
+        max_kl_decay=0.0,
+        target_kl=0.0,
+        damping=settings.critic_damping + settings.critic_l2,  # the penalty's own curvature
+        stats_decay=settings.critic_stats_decay or settings.stats_decay,
+        cold_steps=settings.critic_cold_steps or settings.cold_steps,
+        cold_learning_rate=settings.critic_learning_rate if settings.critic_cold_steps else settings.cold_learning_rate,
+    )
 
 
 def _check_limits(name: str, number: Any, limits: dict[str, float | None]) -> None:

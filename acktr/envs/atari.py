@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from acktr.cores import usable_cores
 from acktr.envs.base import Envs, Step
 
 # The keywords of an Atari id that ALE's vector environment also takes.
@@ -28,6 +29,7 @@ class AtariEnvs(Envs):
         self._env = AtariVectorEnv(
             spec.kwargs["game"],
             count,
+            num_threads=min(count, len(usable_cores())),
             stack_num=frame_stack,
             autoreset_mode="SameStep",
             reward_clipping=False,

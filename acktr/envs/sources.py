@@ -21,6 +21,7 @@ from acktr.envs.legacy import modernized
 from acktr.envs.processes import ProcessEnvs
 from acktr.envs.registry import family_of, find_spec, find_wrapper
 from acktr.envs.serial import SerialEnvs
+from acktr.envs.stacking import StackedEnvs
 from acktr.envs.vector import VectorEnvs, is_envpool, open_envpool
 from acktr.errors import InputError
 
@@ -98,7 +99,7 @@ class Source:
         possible = {"gymnasium"}
         if plain and self.family == "atari" and settings.env_kwargs.keys() <= atari.NATIVE_KEYWORDS:
             possible.add("ale")
-        unchanged = plain and self.family == "mujoco" and not settings.env_kwargs and settings.frame_stack == 1
+        unchanged = plain and self.family == "mujoco" and not settings.env_kwargs
         if unchanged and settings.backend != "gymnasium" and importlib.util.find_spec("envpool"):
             import envpool
 
@@ -141,7 +142,8 @@ class Source:
             with _making(self.env_id, settings.env_kwargs):
                 return atari.AtariEnvs(find_spec(self.env_id), settings.env_kwargs, count, settings.frame_stack)
         if settings.backend == "envpool" and self.env_id:
-            return open_envpool(self.env_id, count, seed)
+            pool = open_envpool(self.env_id, count, seed)
+            return StackedEnvs(pool, settings.frame_stack) if settings.frame_stack > 1 else pool
         lives = self.family == "atari"
         if not settings.workers:
             return SerialEnvs(functools.partial(self.make_one, settings), count, lives_end_returns=lives)

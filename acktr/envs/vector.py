@@ -7,6 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from acktr.chatter import without_chatter
+from acktr.cores import usable_cores
 from acktr.envs.base import Envs, Step
 from acktr.envs.masks import MASK_KEY, find_mask, flat_mask
 from acktr.envs.spaces import map_leaves
@@ -81,7 +82,8 @@ def open_envpool(env_id: str, count: int, seed: int) -> VectorEnvs:
     import envpool
 
     with without_chatter():
-        envs = VectorEnvs(envpool.make_gymnasium(env_id, num_envs=count, seed=seed), owned=True)
+        pool = envpool.make_gymnasium(env_id, num_envs=count, num_threads=min(count, len(usable_cores())), seed=seed)
+    envs = VectorEnvs(pool, owned=True)
     # As in Gymnasium's own version of the task, on which the agent is evaluated.
     box = envs.action_space
     assert isinstance(box, spaces.Box)

@@ -60,7 +60,8 @@ class Learner:
         new_normalizers = any(not moments.count for moments in policy.observations.normalizers.values())
         if new_normalizers:
             policy.observations.observe(arrays, valid, total)
-        inputs = policy.observations.encode(arrays)
+        known = None if new_normalizers or batch.estimates is None else batch.estimates.forward_pass
+        inputs = known.inputs if known else policy.observations.encode(arrays)
         estimates = batch.estimates or estimate(policy, batch, inputs, policy.observations.encode(next_arrays or []))
         advantages, returns = self._targets(batch, estimates)
         count, mean, variance = batch_moments(advantages[valid], total)
@@ -69,13 +70,16 @@ class Learner:
         weights = valid * (valid.size * self._replicas.num_workers / max(count, 1))
         numbers = {"advantages": advantages, "returns": returns, "weights": weights}
         data |= {"inputs": inputs, **{name: array.astype(np.float32) for name, array in numbers.items()}}
+        if policy.has_extra_inputs:
+            data["critic_inputs"] = policy.critic_inputs(inputs, batch.episode_steps)
 
         self._progress.remaining = remaining
         policy.uses_masks |= "masks" in data
-        region = TrustRegion(policy, data, estimates.states, total)
+        region = TrustRegion(policy, data, estimates.states, total, known.outputs if known else None)
         limit = settings.kl_limit * settings.max_kl * remaining**settings.max_kl_decay
         with region.enforced(limit if settings.optimizer == "kfac" else 0):
-            reports = self._step_networks(batch, data, estimates)
+            reports = self._step_networks(batch, data, estimates, known.maps if known else None)
+        self._progress.adapt(region.measured_kl, settings)
         if not new_normalizers:
             policy.observations.observe(arrays, valid, total)
 
@@ -101,7 +105,8 @@ class Learner:
         state = prefixed("weights", {str(index): v.numpy() for index, v in enumerate(self._policy.variables)})
         for prefix, owner in self._stateful().items():
             state |= prefixed(prefix, owner.get_state())
-        return state | {"running_returns": self._rewards.returns, "uses_masks": np.array(self._policy.uses_masks)}
+        scalars = {"uses_masks": self._policy.uses_masks, "rate_factor": self._progress.rate_factor}
+        return state | {"running_returns": self._rewards.returns, **{k: np.array(v) for k, v in scalars.items()}}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         weights, variables = section("weights", state), self._policy.variables
@@ -114,6 +119,7 @@ class Learner:
             owner.set_state(section(prefix, state))
         self._rewards.returns = state["running_returns"]
         self._policy.uses_masks = bool(state["uses_masks"])
+        self._progress.rate_factor = float(state.get("rate_factor", 1.0))
         self._policy.sync()
 
     def close(self) -> None:
@@ -153,19 +159,16 @@ class Learner:
             rewards = self._rewards.scale(rewards, batch.ended, valid, self._replicas.total_over_workers)
         cut = batch.truncated.copy()
         cut[:-1] |= ~valid[1:]
-        advantages = valid * generalized_advantages(
-            rewards,
-            estimates.values,
-            estimates.next_values,
-            batch.terminated,
-            cut,
-            gamma=settings.gamma,
-            gae_lambda=settings.gae_lambda,
+        arrays = rewards, estimates.values, estimates.next_values, batch.terminated, cut
+        advantages = errors = valid * generalized_advantages(
+            *arrays, gamma=settings.gamma, gae_lambda=settings.gae_lambda
         )
-        return advantages.ravel(), (advantages + estimates.values).ravel()
+        if settings.critic_target == "discounted":
+            errors = valid * generalized_advantages(*arrays, gamma=settings.gamma, gae_lambda=1)
+        return advantages.ravel(), (errors + estimates.values).ravel()
 
-    def _step_networks(self, batch: Batch, data: dict[str, Any], estimates: Estimates) -> list[list[Any]]:
-        """Return the reports of each network's steps."""
+    def _step_networks(self, batch: Batch, data: dict[str, Any], estimates: Estimates, maps: Any) -> list[list[Any]]:
+        """Return the reports of each network's steps. `maps` are the actor's feature maps, if they are known."""
         policy, state = self._policy, None
         if estimates.states is not None:
             data = {**data, "starts": np.concatenate([np.zeros_like(batch.ended[:1]), batch.ended[:-1]]).ravel()}
@@ -177,13 +180,12 @@ class Learner:
         mask = None if usual and batch.valid is None else data["weights"]
         entropy_coef = self._settings.entropy_coef * self._progress.remaining**self._settings.entropy_decay
         data, reports = {**data, "entropy_coef": np.array(entropy_coef, np.float32)}, []
+        critic_inputs = data.pop("critic_inputs", data["inputs"])
         for network, own_state in zip(policy.networks, policy.split_state(state), strict=True):
             unused = {"critic": ("actions", "advantages", "masks"), "actor": ("returns",)}.get(network.name, ())
-            own = {
-                name: array
-                for name, array in {**data, "state": own_state}.items()
-                if array is not None and name not in unused
-            }
+            own = {**data, "state": own_state}
+            own |= {"inputs": critic_inputs} if network.name == "critic" else {"maps": maps if usual else None}
+            own = {name: array for name, array in own.items() if array is not None and name not in unused}
             optimizer = self.optimizers[network.name]
             reports.append([optimizer.step(own, mask=mask) for _ in range(steps_per_update(network, self._settings))])
         return reports

@@ -21,9 +21,9 @@ def objective_for(network: Network, actions: ActionCodec, settings: Settings) ->
     @tf.autograph.experimental.do_not_convert
     def objective(data: Mapping[str, Any]) -> Any:
         if network.state_size:
-            outputs, values = network.unroll(data["inputs"], data["state"], data["starts"])
+            outputs, values, _ = network.unroll(data["inputs"], data["state"], data["starts"])
         else:
-            (outputs, values), _ = network.step(data["inputs"], None)
+            (outputs, values, _), _ = network.step(data["inputs"], None, data.get("maps"))
         weights = data["weights"]
         # The optimiser's example is a whole sequence, but the trust region is that of one step.
         per_step = 1 / weights.shape[1:].num_elements()
@@ -39,6 +39,9 @@ def objective_for(network: Network, actions: ActionCodec, settings: Settings) ->
             value_loss = tf.reduce_mean(weights * tf.square(values - data["returns"]))
             predicted.append(kfac.Normal(values, weight=settings.value_fisher * per_step))
         loss = policy_loss - data["entropy_coef"] * entropy + settings.value_coef * value_loss
+        if network.name == "critic" and settings.critic_l2:
+            kernels = [variable for variable in network.trainable_variables if len(variable.shape) > 1]
+            loss += settings.critic_l2 * sum(tf.nn.l2_loss(tf.cast(kernel, tf.float32)) for kernel in kernels)
         return loss, predicted, {"policy_loss": policy_loss, "entropy": entropy, "value_loss": value_loss}
 
     return objective

@@ -6,15 +6,18 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.curvature.compiled import call_flat
+from acktr.curvature.variables import backing
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk
+from acktr.policies.weights import Weights
 
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
 }
+_NO_LOG_STD = np.zeros(0, np.float32)
 
 
 def input_specs(codec: ObservationCodec) -> list[tf.TensorSpec]:
@@ -31,17 +34,21 @@ class GraphInference:
 
         specs = input_specs(codec) + [tf.TensorSpec([None, network.state_size])] * bool(network.state_size)
         self._step = tf.function(step).get_concrete_function(*specs)
+        self._log_std = network.log_std
+        # An accelerator has time to convolve again, and little memory to spare.
+        self._keeps_maps = "CPU" in backing(network.variables[0]).device
 
     def __call__(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> tuple[Heads, np.ndarray | None]:
         arrays, size = [array for array in (*inputs, state) if array is not None], len(inputs[0])
         if size == 1:  # on one image, oneDNN falls back to a convolution that is a hundred times slower
             arrays = [np.repeat(array, 2, axis=0) for array in arrays]
         heads, after = call_flat(self._step, [tf.constant(array) for array in arrays])
-        outputs, values, state = (None if tensor is None else tensor.numpy()[:size] for tensor in (*heads, after))
-        return Heads(outputs, values), state
+        outputs, values, state = (None if t is None else t.numpy()[:size] for t in (heads.outputs, heads.values, after))
+        return Heads(outputs, values, heads.maps if self._keeps_maps and size > 1 else None), state
 
     def sync(self) -> None:
-        """It reads the variables themselves."""
+        """The function reads the variables themselves. Only sampling, on the host, needs a copy."""
+        self.log_std = _NO_LOG_STD if self._log_std is None else self._log_std.numpy()
 
 
 class NumpyInference:
@@ -49,6 +56,7 @@ class NumpyInference:
 
     def __init__(self, network: Network, activation: str) -> None:
         self._network, self._activation = network, _ACTIVATIONS[activation]
+        self._weights = Weights(network.variables)
 
     def __call__(self, inputs: Sequence[np.ndarray], state: None) -> tuple[Heads, None]:
         (hidden,) = inputs
@@ -58,11 +66,10 @@ class NumpyInference:
         return Heads(outputs, None if values is None else values[:, 0]), None
 
     def sync(self) -> None:
-        network = self._network
-        self._layers = [layer.get_weights() for layer in network.trunk.layers]
-        self._heads = [
-            None if head is None else head.get_weights() for head in (network.policy_head, network.value_head)
-        ]
+        network, arrays = self._network, (tensor.numpy() for tensor in self._weights.read())
+        self._layers = [(next(arrays), next(arrays)) for _ in network.trunk.layers]
+        self._heads = [head and (next(arrays), next(arrays)) for head in (network.policy_head, network.value_head)]
+        self.log_std = next(arrays, _NO_LOG_STD)
 
 
 def inference_for(network: Network, codec: ObservationCodec, activation: str) -> GraphInference | NumpyInference:

@@ -1,5 +1,6 @@
 """A trunk, an optional LSTM, and a policy head, a value head or both."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import tensorflow as tf
 
 from acktr.config.settings import Settings
 from acktr.policies.actions import ActionCodec
-from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, dense
+from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, FeatureMaps, dense
 
 
 class Heads(NamedTuple):
     outputs: Any  # [..., logits and means], or None without a policy head
     values: Any  # [...], or None without a value head
+    maps: Any = None  # the convolutions' outputs, where they are worth keeping for the update
 
 
 class Network:
@@ -31,9 +33,10 @@ class Network:
         self.name, self.trunk = name, trunk
         self.state_size = 2 * settings.lstm_size
         # One kernel on the input and the state together, so that all the gates have one Kronecker block.
-        self.gates = dense(4 * settings.lstm_size, 1.0, rng, f"{name}_lstm") if settings.lstm_size else None
-        self.policy_head = None if name == "critic" else dense(actions.num_outputs, 0.01, rng, "policy")
-        self.value_head = None if name == "actor" else dense(1, 0.01, rng, "value")
+        layer = functools.partial(dense, initializer=settings.initializer, rng=rng)
+        self.gates = layer(4 * settings.lstm_size, 1.0, name=f"{name}_lstm") if settings.lstm_size else None
+        self.policy_head = None if name == "critic" else layer(actions.num_outputs, settings.policy_gain, name="policy")
+        self.value_head = None if name == "actor" else layer(1, settings.value_gain, name="value")
         self.log_std = None
         if self.policy_head is not None and actions.num_reals:
             self.log_std = keras.Variable(
@@ -50,12 +53,17 @@ class Network:
     def trainable_variables(self) -> list[Any]:
         return [variable for variable in self.variables if variable.trainable]
 
-    def step(self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None) -> tuple[Heads, tf.Tensor | None]:
-        """Run a batch of single observations, and return the new state too."""
-        hidden = self.trunk(inputs)
+    def step(
+        self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None, known: FeatureMaps | None = None
+    ) -> tuple[Heads, tf.Tensor | None]:
+        """Run a batch of single observations, and return the new state too. `known` are an earlier call's maps."""
         if self.gates is not None:
-            hidden, state = self._lstm(hidden, state)
-        return self._heads(hidden), state
+            hidden, state = self._lstm(self.trunk(inputs), state)
+            return self._heads(hidden), state
+        if isinstance(self.trunk, CustomTrunk):
+            return self._heads(self.trunk(inputs)), state
+        maps = self.trunk.feature_maps(inputs, known)
+        return self._heads(self.trunk.from_maps(inputs, maps))._replace(maps=maps), state
 
     def unroll(self, inputs: Sequence[tf.Tensor], state: tf.Tensor, starts: tf.Tensor) -> Heads:
         """Run [N, T, ...] sequences. The state is cleared before each step at which `starts` is true."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import Space
 
 from acktr.config.memory import check_memory
-from acktr.config.settings import Settings
+from acktr.config.settings import Settings, network_settings
 from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.spaces import first_not_finite, row
 from acktr.errors import InputError
@@ -17,6 +17,7 @@ from acktr.policies.inference import inference_for, input_specs
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, custom_models, seeded_initializers
+from acktr.policies.weights import Weights
 
 
 class Policy:
@@ -29,33 +30,42 @@ class Policy:
         rng = np.random.default_rng([settings.seed, 0])
         names = ["shared"] if settings.shared_trunk else ["actor", "critic"]
         example = [tf.zeros([1, *spec.shape[1:]], spec.dtype) for spec in input_specs(self.observations)]
-        self.networks = []
+        self.has_extra_inputs = settings.critic_extra_inputs
+        if self.has_extra_inputs and (network is not None or self.observations.images or settings.lstm_size):
+            raise InputError(
+                "critic_extra_inputs needs the built-in dense network, with no images or LSTM. Turn it off."
+            )
+        self.networks, self._inference = [], []
         with seeded_initializers(rng):
             self.custom_models = [] if network is None else custom_models(network, len(names))
             trunks = [CustomTrunk(self.observations, model) for model in self.custom_models]
             for index, name in enumerate(names):
-                trunk = trunks[index] if trunks else BuiltInTrunk(self.observations, settings, rng, name)
-                self.networks.append(Network(name, trunk, self.actions, settings, rng))
-                self.networks[-1].step(example, tf.zeros([1, self.networks[-1].state_size]))  # creates the weights
+                own = network_settings(settings, name)
+                trunk = trunks[index] if trunks else BuiltInTrunk(self.observations, own, rng, name)
+                built = Network(name, trunk, self.actions, own, rng)
+                if name == "critic" and self.has_extra_inputs:
+                    example = [tf.pad(example[0], [[0, 0], [0, self.actions.num_outputs + self.actions.num_reals + 2]])]
+                built.step(example, tf.zeros([1, built.state_size]))  # creates the weights
+                self.networks.append(built)
+                self._inference.append(inference_for(built, self.observations, own.activation))
         if len({id(variable) for variable in self.variables}) < len(self.variables):
             raise InputError(
                 "The actor and the critic share weights. Make a new model in each call, or set shared_trunk."
             )
         self.state_size = sum(network.state_size for network in self.networks)
+        self.actor_weights = Weights(self.networks[0].trainable_variables)
         self.uses_masks = False  # whether it has been trained with action masks
-        self._inference = [inference_for(network, self.observations, settings.activation) for network in self.networks]
         self.sync()
 
     @property
     def variables(self) -> list[Any]:
         return [variable for network in self.networks for variable in network.variables]
 
-    def sync(self) -> None:
+    def sync(self, *, actor_only: bool = False) -> None:
         """Bring the host's copies up to date. Call it whenever the variables have changed."""
-        log_std = self.networks[0].log_std
-        self.log_std = np.zeros(0, np.float32) if log_std is None else log_std.numpy()
-        for inference in self._inference:
+        for inference in self._inference[: 1 if actor_only else None]:
             inference.sync()
+        self.log_std = self._inference[0].log_std
 
     def initial_state(self, size: int) -> np.ndarray | None:
         return np.zeros((size, self.state_size), np.float32) if self.state_size else None
@@ -72,8 +82,18 @@ class Policy:
         results = [run(inputs, part) for run, part in zip(self._inference, self.split_state(state), strict=True)]
         return Heads(results[0][0].outputs, results[-1][0].values), np.concatenate([part for _, part in results], 1)
 
-    def values(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> np.ndarray:
-        return self._inference[-1](inputs, self.split_state(state)[-1])[0].values
+    def values(self, inputs: Sequence[np.ndarray], state: np.ndarray | None, episode_steps: Any = None) -> np.ndarray:
+        return self._inference[-1](self.critic_inputs(inputs, episode_steps), self.split_state(state)[-1])[0].values
+
+    def critic_inputs(self, inputs: Sequence[np.ndarray], episode_steps: np.ndarray | None) -> list[np.ndarray]:
+        """Return the actor's inputs. The paper's critic also gets its outputs, σ, the episode's step ÷ 10, and a 1."""
+        if not self.has_extra_inputs:
+            return list(inputs)
+        if episode_steps is None:
+            raise InputError("With critic_extra_inputs, the batch needs episode_steps: the steps before each one.")
+        ones = np.ones((len(inputs[0]), 1))
+        extras = self.act(inputs, None)[0].outputs, ones * np.exp(self.log_std), episode_steps.reshape(-1, 1) / 10, ones
+        return [np.concatenate([*inputs, *extras], 1, dtype=np.float32)]
 
     def decide(
         self, observation: Any, state: Any, episode_start: Any, mask: Any, rng: np.random.Generator | None

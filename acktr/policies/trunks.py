@@ -17,9 +17,24 @@ from acktr.policies.observations import ObservationCodec
 
 _PAPER_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (32, 3, 1))  # filters, size, stride
 
+FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
 
-def dense(units: int, gain: float, rng: np.random.Generator, name: str, activation: str | None = None) -> Any:
-    return keras.layers.Dense(units, activation, kernel_initializer=_orthogonal(gain, rng), name=name, dtype="float32")
+
+def dense(
+    units: int, gain: float, initializer: str, rng: np.random.Generator, name: str, activation: str | None = None
+) -> Any:
+    kernel = _orthogonal(gain, rng) if initializer == "orthogonal" else _columns(gain, rng)
+    return keras.layers.Dense(units, activation, kernel_initializer=kernel, name=name, dtype="float32")
+
+
+def _columns(norm: float, rng: np.random.Generator) -> Any:
+    """Each unit's weights point in a random direction, and have the given norm."""
+
+    def initialize(shape: Sequence[int], dtype: Any = None) -> np.ndarray:
+        kernel = rng.standard_normal(shape)
+        return (norm * kernel / np.linalg.norm(kernel, axis=0)).astype(np.float32)
+
+    return initialize
 
 
 def _orthogonal(gain: float, rng: np.random.Generator) -> Any:
@@ -45,7 +60,6 @@ class BuiltInTrunk:
             [
                 keras.layers.Conv2D(
                     *shape,
-                    activation="relu",
                     kernel_initializer=_orthogonal(math.sqrt(2), rng),
                     name=f"{name}_conv{image}_{depth}",
                     dtype="float32",
@@ -54,23 +68,42 @@ class BuiltInTrunk:
             ]
             for image, part in enumerate(codec.images)
         ]
-        gain = 1.0 if settings.activation == "tanh" else math.sqrt(2)
+        gain = 1.0 if settings.activation == "tanh" or settings.initializer == "columns" else math.sqrt(2)
         self.dense_layers = [
-            dense(units, gain, rng, f"{name}_dense{depth}", settings.activation)
+            dense(units, gain, settings.initializer, rng, f"{name}_dense{depth}", settings.activation)
             for depth, units in enumerate(settings.hidden_sizes)
         ]
         self.layers = [*(layer for tower in self._towers for layer in tower), *self.dense_layers]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        features = _floats(inputs)
-        for index, tower in enumerate(self._towers, len(features) - len(self._towers)):
-            for layer in tower:
-                features[index] = layer(features[index])
-            features[index] = _flattened(features[index])
-        hidden = tf.concat(features, 1)
+        return self.from_maps(inputs, self.feature_maps(inputs))
+
+    def feature_maps(self, inputs: Sequence[tf.Tensor], known: FeatureMaps | None = None) -> FeatureMaps:
+        """Return every convolution's output. If they are `known` already, only their gradients cost anything."""
+        maps: FeatureMaps = []
+        images = _floats(inputs[len(inputs) - len(self._towers) :])
+        for index, (hidden, tower) in enumerate(zip(images, self._towers, strict=True)):
+            maps.append([])
+            for depth, layer in enumerate(tower):
+                hidden = _known_relu(layer(hidden), known[index][depth]) if known else tf.nn.relu(layer(hidden))
+                maps[-1].append(hidden)
+        return maps
+
+    def from_maps(self, inputs: Sequence[tf.Tensor], maps: FeatureMaps) -> tf.Tensor:
+        hidden = tf.concat([*inputs[: len(inputs) - len(maps)], *(_flattened(tower[-1]) for tower in maps)], 1)
         for layer in self.dense_layers:
             hidden = layer(hidden)
         return hidden
+
+
+def _known_relu(preactivation: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    """Nothing reads the value of `preactivation`, so TensorFlow prunes the convolution that makes it."""
+
+    @tf.custom_gradient
+    def relu(_: tf.Tensor) -> Any:
+        return tf.identity(output), lambda signal: tf.raw_ops.ReluGrad(gradients=signal, features=output)
+
+    return relu(preactivation)
 
 
 class CustomTrunk:

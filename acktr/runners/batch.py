@@ -15,12 +15,21 @@ class Episode(NamedTuple):
     length: int
 
 
+class ForwardPass(NamedTuple):
+    """The actor's work during a rollout, which the update that follows at once need not repeat. All start [T·N]."""
+
+    inputs: list[np.ndarray]
+    outputs: np.ndarray
+    maps: Any  # the convolutions' outputs, or None
+
+
 class Estimates(NamedTuple):
     """What the policy made of each step. Every array starts [T, N]."""
 
     values: np.ndarray
     next_values: np.ndarray
     states: np.ndarray | None  # the recurrent state before the step
+    forward_pass: ForwardPass | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +49,7 @@ class Batch:
     action_masks: np.ndarray | None = None
     valid: np.ndarray | None = None  # False for what is no transition, such as padding or a reset step
     initial_state: np.ndarray | None = None  # [N, ...]: the recurrent state before the first step
+    episode_steps: np.ndarray | None = None  # how many its episode had before each step; for `critic_extra_inputs`
     estimates: Estimates | None = None
     episodes: tuple[Episode, ...] = ()  # those that ended, for the report
 
@@ -49,10 +59,12 @@ class Batch:
             raise InputError(
                 f"rewards has shape {self.rewards.shape}. Give [steps, environments]; for one, [steps, 1]."
             )
-        for name in ("terminated", "truncated", "valid")[: 2 if self.valid is None else 3]:
-            object.__setattr__(self, name, flags := np.asarray(getattr(self, name), bool))
-            if flags.shape != self.rewards.shape:
-                raise InputError(f"{name} has shape {flags.shape}, but rewards has {self.rewards.shape}.")
+        optional = [name for name in ("valid", "episode_steps") if getattr(self, name) is not None]
+        for name in ("terminated", "truncated", *optional):
+            array = np.asarray(getattr(self, name), int if name == "episode_steps" else bool)
+            object.__setattr__(self, name, array)
+            if array.shape != self.rewards.shape:
+                raise InputError(f"{name} has shape {array.shape}, but rewards has {self.rewards.shape}.")
         if self.next_observations is None and self.estimates is None:
             raise InputError("The batch needs next_observations: what each step led to, before any reset.")
 

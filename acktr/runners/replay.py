@@ -11,8 +11,10 @@ def estimate(policy: Policy, batch: Batch, inputs: list[np.ndarray], next_inputs
     """Return what a Runner would have recorded. The inputs are encoded observations, [T·N, ...]."""
     length, size = batch.rewards.shape
     if not policy.state_size:
-        values, next_values = (policy.values(each, None).reshape(length, size) for each in (inputs, next_inputs))
-        return Estimates(values, next_values, None)
+        before = batch.episode_steps
+        values = policy.values(inputs, None, before)
+        next_values = policy.values(next_inputs, None, None if before is None else before + 1)
+        return Estimates(values.reshape(length, size), next_values.reshape(length, size), None)
     state = policy.initial_state(size) if batch.initial_state is None else np.asarray(batch.initial_state, np.float32)
     if state is None or state.shape != (size, policy.state_size):
         raise InputError(

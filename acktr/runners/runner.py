@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from acktr.envs.base import Envs, Step
 from acktr.envs.spaces import first_not_finite, leaves, nest, stack
 from acktr.errors import EnvError, InputError
+from acktr.policies.network import Heads
 from acktr.policies.policy import Policy
-from acktr.runners.batch import Batch, Episode, Estimates
+from acktr.runners.batch import Batch, Episode, Estimates, ForwardPass
 
 
 class Runner:
@@ -26,14 +28,17 @@ class Runner:
         self._clock = 0  # steps of each environment since the runner was made
         self.waiting_since: float | None = None  # when the call into the environments that is under way began
 
-    def collect(self, steps: int | None = None) -> Batch:
-        """Take `steps` steps in each environment; by default, the `rollout_steps` setting."""
+    def collect(self, steps: int | None = None, *, keep_forward_pass: bool = False) -> Batch:
+        """Take `steps` steps in each environment; by default, the `rollout_steps` setting.
+
+        `keep_forward_pass` saves the update time. It holds only if the batch goes, unchanged, into the next update.
+        """
         if steps is not None and steps < 1:
             raise InputError(f"steps must be at least 1, but is {steps}.")
         try:
             if self._arrays is None:
                 self._reset()
-            return self._rollout(steps or self._steps)
+            return self._rollout(steps or self._steps, keep_forward_pass)
         except BaseException as error:
             self._arrays = None  # the environments are in no known state
             if isinstance(error, EnvError | InputError):
@@ -46,18 +51,21 @@ class Runner:
         self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
         self._take(*self._call(self.envs.reset, self._seed))
 
-    def _rollout(self, length: int) -> Batch:
+    def _rollout(self, length: int, keep_forward_pass: bool) -> Batch:
         policy, size = self._policy, self.envs.num_envs
         assert self._arrays is not None
         seen = [np.empty((length, *array.shape), array.dtype) for array in self._arrays]
-        heads, states, masks, actions, steps, episodes = [], [], [], [], [], []
+        encoded, heads, states, masks, actions, steps, episodes = [], [], [], [], [], [], []
         next_values = np.zeros((length, size), np.float32)
+        episode_steps = np.empty((length, size), int)
         for t in range(length):
             for buffer, array in zip(seen, self._arrays, strict=True):
                 buffer[t] = array
+            episode_steps[t] = self._lengths
             states.append(self._state)
             masks.append(self._masks)
-            decided, self._state = policy.act(policy.observations.encode(self._arrays), self._state)
+            encoded.append(policy.observations.encode([buffer[t] for buffer in seen]))
+            decided, self._state = policy.act(encoded[-1], self._state)
             heads.append(decided)
             chosen = policy.actions.sample(decided.outputs, policy.log_std, self._masks, self._rng)
             actions.append(
@@ -71,13 +79,14 @@ class Runner:
             episodes += self._count(step)
             steps.append((step.rewards, step.terminated, step.truncated, step.valid))
 
+        inputs = [np.concatenate(arrays) for arrays in zip(*encoded, strict=True)]
         if decided.values is None:
-            inputs = policy.observations.encode([buffer.reshape(-1, *buffer.shape[2:]) for buffer in seen])
-            values = policy.values(inputs, None).reshape(length, size)
+            values = policy.values(inputs, None, episode_steps).reshape(length, size)
         else:
             values = np.array([head.values for head in heads])
         rewards, terminated, truncated, valid = map(np.array, zip(*steps, strict=True))
-        following = np.concatenate([values[1:], [policy.values(policy.observations.encode(self._arrays), self._state)]])
+        last_values = policy.values(policy.observations.encode(self._arrays), self._state, self._lengths)
+        following = np.concatenate([values[1:], [last_values]])
         everything = np.ones((size, policy.actions.num_logits), bool)
         masked = any(mask is not None for mask in masks)
         return Batch(
@@ -89,10 +98,12 @@ class Runner:
             action_masks=np.array([everything if mask is None else mask for mask in masks]) if masked else None,
             valid=None if step.valid is None else valid,
             initial_state=states[0],
+            episode_steps=episode_steps,
             estimates=Estimates(
                 values,
                 np.where(truncated, next_values, following),
                 np.array(states) if policy.state_size else None,
+                _joined(inputs, heads) if keep_forward_pass else None,
             ),
             episodes=tuple(episodes),
         )
@@ -126,7 +137,8 @@ class Runner:
         arrays, _ = codec.split(stack(codec.space, list(step.final_observations.values())))
         if (where := first_not_finite(arrays)) is not None:
             raise EnvError(f"environment {rows[where[0]]} returned a last observation that is NaN or infinite.")
-        return self._policy.values(codec.encode(arrays), None if self._state is None else self._state[rows])
+        state = None if self._state is None else self._state[rows]
+        return self._policy.values(codec.encode(arrays), state, self._lengths[rows] + 1)
 
     def _count(self, step: Step) -> list[Episode]:
         """Add the step to each episode, and return those that it ended."""
@@ -140,3 +152,8 @@ class Runner:
         if episodes:
             self._returns[over], self._lengths[over] = 0, 0
         return episodes
+
+
+def _joined(inputs: list[np.ndarray], heads: list[Heads]) -> ForwardPass:
+    maps = heads[0].maps and tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *(head.maps for head in heads))
+    return ForwardPass(inputs, np.concatenate([head.outputs for head in heads]), maps or None)
