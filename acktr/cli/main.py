@@ -6,11 +6,19 @@ import sys
 from collections.abc import Sequence
 
 import acktr
-from acktr.cli import evaluate, export, play, plot, resume, train
+from acktr.cli import evaluate, export, play, plot, reproduce, resume, train
 from acktr.cli.parser import Parser
 from acktr.errors import InputError, RunError, check_choice
 
-_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "play": play, "plot": plot, "export": export}
+_COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "play": play,
+    "plot": plot,
+    "export": export,
+    "reproduce": reproduce,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from acktr.config.files import read_config
+from acktr.config.files import read_config, resolve_settings
+from acktr.config.settings import PRESETS, Settings
 from acktr.errors import InputError
 from acktr.runs.tables import read_table
 
 _SEED_IN_NAME = re.compile(r"([-_ ]?seed[-_ ]?\d+(-\d+)?|[-_ ]s?\d+$|^\d+$)", re.I)
-_NO_DIFFERENCE = ("seed", "checkpoint_seconds", "env_timeout", "workers", "backend")
+NO_DIFFERENCE = ("seed", "checkpoint_seconds", "env_timeout", "workers", "backend")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,12 @@ def _read_curve(folder: Path, files: Sequence[Path]) -> Curve:
     )
     returns, lengths, seconds = episodes[np.argsort(episodes[:, 2], kind="stable")].T
     config = read_config(folder / "config.toml") if (folder / "config.toml").exists() else {}
-    config = {key: value for key, value in config.items() if key not in _NO_DIFFERENCE} if "preset" in config else {}
+    if "preset" in config:  # an older run's file lacks the newer settings
+        config = {
+            key: _plain(value) for key, value in (asdict(Settings()) | config).items() if key not in NO_DIFFERENCE
+        }
+    else:
+        config = {}
     label = _SEED_IN_NAME.sub("", folder.name) or folder.parent.name
     return Curve(str(config.get("env", env)), label, returns, np.cumsum(lengths), seconds, config)
 
@@ -80,7 +86,21 @@ def _labelled(curves: list[Curve]) -> list[Curve]:
             return curve.label
         peers = [other.config for other in curves if other.config and other.env == curve.env]
         differing = [key for key, value in curve.config.items() if any(peer.get(key) != value for peer in peers)]
+        differing = [key for key in differing if key == "preset" or not _from_preset(key, curve, peers)]
         details = [f"{key}={curve.config[key]}" for key in differing if key != "optimizer"]
         return " ".join(["A2C" if curve.config.get("optimizer") == "rmsprop" else "ACKTR", *details])
 
     return [replace(curve, label=label(curve)) for curve in curves]
+
+
+def _from_preset(key: str, curve: Curve, peers: list[dict[str, Any]]) -> bool:
+    """Whether naming the run's preset says all there is to say about a setting."""
+    preset = curve.config["preset"]
+    if preset not in PRESETS or all(peer["preset"] == preset for peer in peers):
+        return False
+    return curve.config[key] == _plain(getattr(resolve_settings(preset, {}), key, None))
+
+
+def _plain(value: Any) -> Any:
+    """Return a setting as a config file has it."""
+    return list(value) if isinstance(value, tuple) else value

@@ -2,8 +2,9 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,24 +20,50 @@ _POINTS = 400
 _COLUMNS = 3
 
 
+class Line(NamedTuple):
+    """One run. Those with the same environment and label are seeds."""
+
+    env: str
+    label: str
+    x: np.ndarray
+    y: np.ndarray
+
+
 def plot_curves(curves: Sequence[Curve], out: Path, axis: str = "steps", window: int = 50) -> Figure:
     if out.suffix.lower() not in FORMATS:
         raise InputError(f"Cannot tell the format of {out}. End the name with {', '.join(FORMATS)}.")
     curves = [curve for curve in curves if len(curve.returns)]
     if not curves:
         raise InputError("No episode has ended in these runs yet, so there is nothing to draw.")
-    envs, labels = sorted({curve.env for curve in curves}), sorted({curve.label for curve in curves})
+    longest = max(curve.seconds[-1] for curve in curves)
+    units = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
+    unit, size = ("steps", 1) if axis == "steps" else units
+    lines = [Line(curve.env, curve.label, *smoothed(curve, axis, window)) for curve in curves]
+    lines = sorted((line._replace(x=line.x / size) for line in lines), key=lambda line: (line.env, line.label))
+    return plot_lines(lines, out, unit, f"return, mean of {window} episodes")
+
+
+def plot_lines(
+    lines: Sequence[Line],
+    out: Path,
+    x_label: str,
+    y_label: str,
+    levels: Mapping[str, float] | None = None,
+    level_label: str = "",
+) -> Figure:
+    """`levels` are scores to mark, by environment."""
+    envs, labels = list(dict.fromkeys(line.env for line in lines)), list(dict.fromkeys(line.label for line in lines))
     columns, rows = min(len(envs), _COLUMNS), math.ceil(len(envs) / _COLUMNS)
     figure = Figure(figsize=(5.2 * columns, 4.4 * rows), dpi=130, layout="constrained")
-    longest = max(curve.seconds[-1] for curve in curves)
-    unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     for index, env in enumerate(envs, 1):
         panel = figure.add_subplot(rows, columns, index)
         for number, label in enumerate(labels):
-            if group := [smoothed(curve, axis, window) for curve in curves if (curve.env, curve.label) == (env, label)]:
-                _draw_group(panel, [(x if axis == "steps" else x / seconds, y) for x, y in group], label, f"C{number}")
-        panel.set(title=env, xlabel="steps" if axis == "steps" else unit, ylabel=f"return, mean of {window} episodes")
-        if axis == "steps":
+            if group := [(line.x, line.y) for line in lines if (line.env, line.label) == (env, label)]:
+                _draw_group(panel, group, label, f"C{number}")
+        if levels and env in levels:
+            panel.axhline(levels[env], color="0.4", linestyle="--", linewidth=1, label=level_label)
+        panel.set(title=env, xlabel=x_label, ylabel=y_label)
+        if x_label == "steps":
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)

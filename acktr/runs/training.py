@@ -14,9 +14,10 @@ from acktr.callbacks import Callback, PrintProgress
 from acktr.errors import EnvError, RunError
 from acktr.learning.learner import UpdateReport
 from acktr.runs.directory import RunDirectory
-from acktr.runs.guards import stopping_on_signals, watching_for_hangs
+from acktr.runs.guards import watching_for_hangs
 from acktr.runs.logs import RunLogs
 from acktr.runs.progress_bar import ProgressBar
+from acktr.runs.signals import stopping_on_signals
 
 _ROW_SECONDS = 2.0
 

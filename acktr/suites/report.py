@@ -1,0 +1,112 @@
+"""A suite's table and curves."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from acktr.runs.plotting import Line, plot_lines
+from acktr.suites.catalogue import Suite, task_of
+from acktr.suites.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, WINDOW, Result
+
+Groups = dict[tuple[str, str], list[Result]]  # by environment and preset
+
+
+def confidence_interval(scores: Sequence[float]) -> tuple[float, float]:
+    """Return Student's 95% interval for the mean, mean ± t · s / √n."""
+    half = stats.t.ppf(0.975, len(scores) - 1) * np.std(scores, ddof=1) / math.sqrt(len(scores))
+    return float(np.mean(scores) - half), float(np.mean(scores) + half)
+
+
+def table(suite: Suite, results: Sequence[Result]) -> str:
+    """Return Markdown: a row for each environment and preset, and then what the figures mean."""
+    groups = _grouped(suite, results)
+    names = ["Task", "Preset", "Steps", "Seed: score", "Mean", "95% interval", *(p.name for p in suite.published)]
+    rows = [names, ["---"] * len(names), *(_row(suite, group) for group in groups.values())]
+    notes = _notes(suite, groups)
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n" + "".join(f"- {note}\n" for note in notes)
+
+
+def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
+    """Draw the training curves, and return whether there were any."""
+    lines = [Line(result.env, result.preset, *np.transpose(result.curve)) for result in results if result.curve]
+    reference = suite.published[0]
+    levels = {line.env: reference.scores[task_of(line.env)] for line in lines if task_of(line.env) in reference.scores}
+    if lines:
+        label = f"{reference.name} at {_millions(suite.steps)}"
+        plot_lines(lines, out, "steps", f"training return, mean of {WINDOW} episodes", levels, label)
+    return bool(lines)
+
+
+def _grouped(suite: Suite, results: Sequence[Result]) -> Groups:
+    envs = list(dict.fromkeys([*suite.envs, *(result.env for result in results)]))
+    groups: Groups = {}
+    for result in sorted(results, key=lambda r: (envs.index(r.env), suite.presets.index(r.preset), r.seed)):
+        groups.setdefault((result.env, result.preset), []).append(result)
+    return groups
+
+
+def _scores(group: list[Result]) -> list[float]:
+    return [result.score for result in group if result.score is not None]
+
+
+def _row(suite: Suite, group: list[Result]) -> list[str]:
+    scores, first = _scores(group), group[0]
+    interval = " to ".join(map(_figure, confidence_interval(scores))) if len(scores) > 1 else "–"
+    return [
+        first.env,
+        first.preset,
+        ", ".join(dict.fromkeys(_millions(result.steps) for result in group)),
+        "; ".join(f"{result.seed}: {_figure(result.score)}" for result in group),
+        f"**{_figure(float(np.mean(scores)))}**" if scores else "–",
+        interval,
+        *(_figure(source.scores.get(task_of(first.env))) for source in suite.published),
+    ]
+
+
+def _notes(suite: Suite, groups: Groups) -> list[str]:
+    results = [result for group in groups.values() for result in group]
+    notes = [
+        f"A score is the mean of the last {SCORED_GAMES} whole training games."
+        if suite.family == "atari"
+        else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on Gymnasium."
+    ]
+    notes[0] += " The interval is Student's t over the seeds."
+    if any(result.steps < suite.steps for result in results):
+        notes.append(
+            f"**Cut short:** the budget is {_millions(suite.steps)} steps, and the published figures had all of it."
+        )
+    if any(result.steps > suite.steps for result in results):
+        notes.append(f"**Run longer** than the {_millions(suite.steps)} steps that the published figures had.")
+    for (env, preset), group in groups.items():
+        if task_of(env) == "Pong":
+            each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in group)
+            notes.append(
+                f"Steps until {WINDOW} games of Pong averaged +{PONG_TARGET} with {preset}, by seed: {'; '.join(each)}."
+            )
+    return [*notes, *_ratio_note(suite, groups), *(f"{p.name}: {p.source}." for p in suite.published)]
+
+
+def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
+    """Ratios mean something only among positive scores after the same steps."""
+    reference = suite.published[0]
+    pairs = [
+        (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
+        for (env, preset), group in groups.items()
+        if preset == suite.presets[0]
+    ]
+    if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == {suite.steps} for ours, theirs, steps in pairs):
+        return []
+    ratios = [ours / theirs for ours, theirs, _ in pairs]
+    each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    return [f"Mean ÷ {reference.name}: {each}. Their geometric mean is **{stats.gmean(ratios):.2f}**."]
+
+
+def _figure(score: float | None) -> str:
+    return "–" if score is None else f"{score:,.{int(abs(score) < 100)}f}".replace("-", "−")
+
+
+def _millions(steps: int) -> str:
+    return f"{steps / 1e6:.3g}M" if steps >= 100_000 else f"{steps:,}"
