@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
@@ -16,8 +17,14 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/installed-envpool
-	$(BIN)/python -m scripts.bench_speed
+bench: $(VENV)/installed-envpool $(PEERS)/installed
+	$(BIN)/python -m scripts.bench_speed --peer-python $(PEERS)/bin/python
+
+# PyTorch stays out of our own environment.
+$(PEERS)/installed: scripts/peer-requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q -r $<
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

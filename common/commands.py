@@ -39,8 +39,10 @@ def finish(process: subprocess.Popen[str], timeout: float = 240) -> tuple[int, s
     return process.returncode, out, err
 
 
-def wait_until(condition: Callable[[], Any], process: subprocess.Popen[str], interval: float = 0.05) -> None:
-    deadline = time.monotonic() + 240
+def wait_until(
+    condition: Callable[[], Any], process: subprocess.Popen[str], interval: float = 0.05, timeout: float = 240
+) -> None:
+    deadline = time.monotonic() + timeout
     while not condition():
         if process.poll() is not None or time.monotonic() > deadline:
             process.kill()

@@ -1,20 +1,29 @@
-"""Training speed against bare environment stepping, and where an update's time goes.
+"""Training speed against bare environment stepping and Stable-Baselines3, and where an update's time goes.
 
-Bare and training phases alternate in one process, so that a machine whose speed drifts affects both alike.
+They take turns in one run, so that a machine whose speed drifts affects all alike.
 """
 
 import argparse
+import contextlib
 import importlib.util
+import subprocess
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from acktr.cli.startup import load_tensorflow
 from common.timing import Stopwatch
 
-# Updates to warm up for (tracing, and the early refreshes), and updates in each round.
-TASKS = {"PongNoFrameskip-v4": (160, 20), "HalfCheetah-v5": (20, 60)}
+
+class Task(NamedTuple):
+    warm_up: int  # updates, for tracing and the early refreshes
+    updates: int  # in each round
+    peer_steps: int  # in each round, rounded up to the peer's batch
+
+
+TASKS = {"PongNoFrameskip-v4": Task(160, 20, 2048), "HalfCheetah-v5": Task(20, 100, 16_000)}
 
 
 def bare_environments(env_id: str, count: int) -> tuple[str, Any]:
@@ -32,12 +41,12 @@ def bare_environments(env_id: str, count: int) -> tuple[str, Any]:
     return "Gymnasium", gymnasium.make_vec(env_id, count, "sync")
 
 
-def bare_seconds(envs: Any, steps: int) -> float:
+def bare_speed(envs: Any, steps: int) -> float:
     actions = [np.array([envs.single_action_space.sample() for _ in range(envs.num_envs)]) for _ in range(50)]
     start = time.perf_counter()
     for step in range(steps // envs.num_envs):
         envs.step(actions[step % len(actions)])
-    return time.perf_counter() - start
+    return steps / (time.perf_counter() - start)
 
 
 def watch_parts(agent: Any) -> Stopwatch:
@@ -53,39 +62,80 @@ def watch_parts(agent: Any) -> Stopwatch:
     return stopwatch
 
 
-def benchmark(env_id: str, rounds: int, warm_up: int | None, settings: dict[str, str]) -> None:
+class Peer:
+    """One of Stable-Baselines3's agents in another process, which is idle between its rounds."""
+
+    def __init__(self, python: Path, algorithm: str, env_id: str, vector_env: str, stack: contextlib.ExitStack) -> None:
+        words = [
+            python,
+            Path(__file__).with_name("peer_sb3.py"),
+            algorithm,
+            env_id,
+            vector_env,
+            TASKS[env_id].peer_steps,
+        ]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self._process = stack.enter_context(subprocess.Popen(list(map(str, words)), **pipes))
+        self.name = f"Stable-Baselines3 {self._answer()} {algorithm} ({vector_env})"
+
+    def speed(self) -> float:
+        print(file=self._process.stdin, flush=True)
+        return float(self._answer())
+
+    def _answer(self) -> str:
+        assert self._process.stdout is not None
+        if not (line := self._process.stdout.readline().strip()):
+            raise SystemExit("Stable-Baselines3 failed. `make bench` sets up its virtual environment.")
+        return line
+
+
+def training_speed(agent: Any, updates: int) -> float:
+    before, start = agent.steps, time.perf_counter()
+    agent.learn(updates * agent.settings.batch_size - agent.settings.batch_size // 2)  # a reset is not a step
+    for optimizer in agent.optimizers.values():
+        optimizer._refresher.pending_result()  # the decomposition under way belongs to our time, not the next one's
+    return (agent.steps - before) / (time.perf_counter() - start)
+
+
+def benchmark(env_id: str, arguments: argparse.Namespace) -> None:
     from acktr import ACKTR
 
-    usual_warm_up, updates = TASKS[env_id]
-    with ACKTR(env_id, total_steps=10**7, **settings) as agent:
+    task, settings = TASKS[env_id], dict(pair.split("=", 1) for pair in arguments.set)
+    with ACKTR(env_id, total_steps=10**7, **settings) as agent, contextlib.ExitStack() as stack:
         batch = agent.settings.batch_size
         library, envs = bare_environments(env_id, agent.settings.num_envs)
         envs.reset()
-        agent.learn((warm_up or usual_warm_up) * batch)
-        stopwatch, bare, training, first = watch_parts(agent), [], [], agent.steps
-        for _ in range(rounds):
-            bare.append(updates * batch / bare_seconds(envs, updates * batch))
-            before, start = agent.steps, time.perf_counter()
-            agent.learn(updates * batch - batch // 2)
-            training.append((agent.steps - before) / (time.perf_counter() - start))
-    ratios = np.divide(training, bare)
-    print(f"{env_id}, {agent.settings.num_envs} environments, bare on {library}")
-    print(f"  bare {np.mean(bare):,.0f} steps/s, training {np.mean(training):,.0f} steps/s")
-    print(f"  ratio {np.mean(training) / np.mean(bare):.3f} (rounds: {', '.join(f'{r:.3f}' for r in ratios)})")
+        others = {f"bare stepping on {library}": lambda: bare_speed(envs, task.updates * batch)}
+        for algorithm in ("A2C", "PPO") if arguments.peer_python else ():
+            peer = Peer(arguments.peer_python, algorithm, env_id, arguments.peer_vector_env, stack)
+            others[peer.name] = peer.speed
+        agent.learn((arguments.warm_up or task.warm_up) * batch)
+        stopwatch, ours = watch_parts(agent), []
+        theirs: dict[str, list[float]] = {name: [] for name in others}
+        for _ in range(arguments.rounds):
+            ours.append(training_speed(agent, task.updates))
+            for name, speed in others.items():
+                theirs[name].append(speed())
+    print(f"{env_id}, {agent.settings.num_envs} environments: {np.mean(ours):,.0f} steps/s")
+    for name, speeds in theirs.items():
+        rounds = ", ".join(f"{ratio:.2f}" for ratio in np.divide(ours, speeds))
+        print(f"  {np.mean(ours) / np.mean(speeds):5.2f} × {name}, {np.mean(speeds):,.0f} steps/s (rounds: {rounds})")
     for part, seconds in sorted(stopwatch.seconds.items(), key=lambda item: -item[1]):
-        print(f"  {1000 * seconds * batch / (agent.steps - first):7.1f} ms an update: {part}")
+        print(f"  {1000 * seconds / (arguments.rounds * task.updates):7.1f} ms an update: {part}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm-up", type=int, help="updates before the timing starts")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings of the agent")
+    parser.add_argument("--peer-python", type=Path, help="the Python of an environment that has Stable-Baselines3")
+    parser.add_argument("--peer-vector-env", choices=("dummy", "subproc"), default="dummy", help="how it steps")
     arguments = parser.parse_args()
     load_tensorflow()
     for env_id in arguments.envs:
-        benchmark(env_id, arguments.rounds, arguments.warm_up, dict(pair.split("=", 1) for pair in arguments.set))
+        benchmark(env_id, arguments)
 
 
 if __name__ == "__main__":

@@ -216,3 +216,19 @@ def test_a_wrong_batch_changes_nothing(change, message):
     with pytest.raises(InputError, match=message):
         agent.update(dataclasses.replace(recorded_batch(0), **change))
     np.testing.assert_equal(agent._learner.get_state(), before)
+
+
+def test_keeping_the_forward_pass_changes_the_update_only_by_rounding():
+    def make():
+        images = np.random.default_rng(0).integers(256, size=(6, 12, 12, 1), dtype=np.uint8)
+        space, env = gymnasium.spaces.Box(0, 255, (12, 12, 1), np.uint8), gymnasium.make("CliffWalking-v1")
+        return gymnasium.wrappers.TransformObservation(env, lambda state: images[state % 6], space)
+
+    moves = []
+    for keep in (False, True):
+        with ACKTR(make, num_envs=4, rollout_steps=8, shared_trunk=True, kl_limit=0) as agent:
+            before, batch = flat(agent.get_weights()), agent.runner.collect(keep_forward_pass=keep)
+            moves.append((agent.update(batch).measured_kl, flat(agent.get_weights()) - before))
+    assert [each.shape for each in batch.estimates.forward_pass.maps[0]] == [(32, 10, 10, 16), (32, 4, 4, 16)]
+    assert moves[1][0] == pytest.approx(moves[0][0], rel=0.01)
+    np.testing.assert_allclose(moves[1][1], moves[0][1], atol=1e-3 * np.abs(moves[0][1]).max())

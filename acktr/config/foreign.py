@@ -14,7 +14,7 @@ _RENAMED = {
     "lr": ("learning_rate", 1),
     "kfac_clip": ("max_kl", 0.5),
     "clip_kl": ("max_kl", 0.5),
-    "desired_kl": ("max_kl", 1),
+    "desired_kl": ("target_kl", 1),
     "epsilon": ("damping", 1),
     "ent_coef": ("entropy_coef", 1),
     "vf_coef": ("value_coef", 1),

@@ -55,6 +55,8 @@ class Learner:
         arrays = self._checked(batch, batch.observations, "observations")
         next_arrays = None if batch.estimates else self._checked(batch, batch.next_observations, "next_observations")
         data = self._checked_actions(batch)
+        if policy.has_extra_inputs and batch.episode_steps is None:
+            raise InputError("critic_extra_inputs needs episode_steps in the batch: each step's place in its episode.")
 
         # The policy must see the batch as it did when acting, so the normalisers learn afterwards, unless they are new.
         new_normalizers = any(not moments.count for moments in policy.observations.normalizers.values())

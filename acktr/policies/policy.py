@@ -89,8 +89,7 @@ class Policy:
         """Return the actor's inputs. The paper's critic also gets its outputs, σ, the episode's step ÷ 10, and a 1."""
         if not self.has_extra_inputs:
             return list(inputs)
-        if episode_steps is None:
-            raise InputError("With critic_extra_inputs, the batch needs episode_steps: the steps before each one.")
+        assert episode_steps is not None
         ones = np.ones((len(inputs[0]), 1))
         extras = self.act(inputs, None)[0].outputs, ones * np.exp(self.log_std), episode_steps.reshape(-1, 1) / 10, ones
         return [np.concatenate([*inputs, *extras], 1, dtype=np.float32)]

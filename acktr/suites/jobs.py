@@ -53,16 +53,17 @@ class Job:
 
     def check_directory(self) -> None:
         """Refuse to go on with a run that is not this one."""
+        settings = resolve_settings(self.preset, {"seed": self.seed, "total_steps": self.budget})
         if not self.directory.config.exists():
             return
         saved = read_config(self.directory.config)
         env, steps = saved.pop("env", None), saved.pop("steps", 0)
         found = asdict(resolve_settings(self.preset, parse_settings(saved))) | {"env": env}
-        wanted = asdict(resolve_settings(self.preset, {"total_steps": self.budget})) | {"env": self.env}
+        wanted = asdict(settings) | {"env": self.env}
         problems = [
             f"{name} is {found[name]!r} there, not {value!r}"
             for name, value in wanted.items()
-            if name not in NO_DIFFERENCE and found[name] != value
+            if (name == "seed" or name not in NO_DIFFERENCE) and found[name] != value
         ]
         problems += [f"it runs for {steps:,} steps, more than {self.steps:,}"] if steps > self.steps else []
         if problems:

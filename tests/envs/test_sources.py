@@ -9,6 +9,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from acktr import ACKTR, evaluate
 from acktr.envs.normalization import RunningMoments
 from acktr.envs.serial import SerialEnvs
+from acktr.envs.stacking import StackedEnvs
+from acktr.envs.vector import VectorEnvs
 from acktr.errors import EnvError, InputError
 from common.dense import flat
 from common.toy_envs import Counter, Faulty, OldGym
@@ -211,3 +213,16 @@ def test_running_moments_equal_those_of_all_rows():
         moments.update(part)
     np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(0), rows.var(0)], atol=1e-9)
     assert moments.standardize(np.array([2e6, 2e6])).tolist() == [10, 0]
+
+
+def test_stacking_outside_the_environments_is_gymnasiums():
+    def make(depth=None):
+        env = gymnasium.make("Pendulum-v1", max_episode_steps=3)
+        return gymnasium.wrappers.FrameStackObservation(env, depth) if depth else env
+
+    ours = StackedEnvs(VectorEnvs(gymnasium.vector.SyncVectorEnv([make] * 2), owned=True), 3)
+    theirs = VectorEnvs(gymnasium.vector.SyncVectorEnv([lambda: make(3)] * 2), owned=True)
+    assert ours.observation_space == theirs.observation_space
+    np.testing.assert_equal(ours.reset(0), theirs.reset(0))
+    for actions in np.random.default_rng(0).normal(size=(9, 2, 1)):
+        np.testing.assert_equal(tuple(ours.step(actions)), tuple(theirs.step(actions)))
