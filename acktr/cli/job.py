@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from acktr.chatter import without_chatter
 from acktr.cli.main import main
 from acktr.config.settings import family_of_preset
 from acktr.suites.catalogue import task_of
@@ -24,7 +25,7 @@ def scored(job: Job) -> Result:
     from acktr.runners.evaluation import evaluate
 
     history = History.read(job.directory.path)
-    with ACKTR.load(job.directory.checkpoint) as agent:
+    with without_chatter(), ACKTR.load(job.directory.checkpoint) as agent:
         if family_of_preset(job.preset) == "atari":
             score = history.recent_mean(SCORED_GAMES)
         else:

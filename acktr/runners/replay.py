@@ -26,4 +26,5 @@ def estimate(policy: Policy, batch: Batch, inputs: list[np.ndarray], next_inputs
         heads, after = policy.act([array[rows] for array in inputs], state)
         steps.append((heads.values, policy.values([array[rows] for array in next_inputs], after), state))
         state = after * ~ended[t, :, None]
-    return Estimates(*map(np.array, zip(*steps, strict=True)))
+    values, next_values, states = map(np.array, zip(*steps, strict=True))
+    return Estimates(values, next_values, states)
