@@ -39,7 +39,6 @@ TASKS = {
     "FrozenLake-v1": Task(500_000, range(3), 500),
     "MountainCarContinuous-v0": Task(200_000, range(3), 20),
     "Taxi-v4": Task(200_000, range(3), 100),
-    "HalfCheetah-v5": Task(1_000_000, range(3), 20),
     "PongNoFrameskip-v4": Task(2_500_000, range(1), 0),
 }
 

@@ -23,7 +23,7 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     weights = sum(a * b for a, b in itertools.pairwise(widths))
     factors = sum(2 * width**2 for width in widths if width <= _WIDEST_FACTOR)
     networks = (1 if settings.shared_trunk else 2) * 4 * _COPIES * (weights + factors)
-    stored = settings.batch_size * (24 * features + 12 * pixels + 16 * outputs + 100)
+    stored = settings.batch_size * (24 * features + 4 * pixels + 16 * outputs + 100)
     activations = settings.batch_size / settings.micro_batches * 16 * (pixels + sum(widths))
     environments = (
         settings.num_envs * _ENVIRONMENT.get(family_of_preset(settings.preset), 20e3) + settings.workers * _WORKER

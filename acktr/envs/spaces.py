@@ -27,6 +27,8 @@ def leaf_spaces(space: Space, role: str = "space") -> list[Any]:
 
 def leaves(space: Space, value: Any) -> list[Any]:
     """Return a value's parts, in the order of `leaf_spaces`."""
+    if type(space) in _LEAVES:  # this runs at every step, and the checks below are slow
+        return [value]
     if isinstance(space, spaces.Dict):
         return [leaf for key, child in space.spaces.items() for leaf in leaves(child, value[key])]
     if isinstance(space, spaces.Tuple):
@@ -36,15 +38,15 @@ def leaves(space: Space, value: Any) -> list[Any]:
 
 def nest(space: Space, parts: Sequence[Any]) -> Any:
     """Undo `leaves`."""
+    return parts[0] if type(space) in _LEAVES else _nested(space, iter(parts))
 
-    def build(space: Space, remaining: Iterator[Any]) -> Any:
-        if isinstance(space, spaces.Dict):
-            return {key: build(child, remaining) for key, child in space.spaces.items()}
-        if isinstance(space, spaces.Tuple):
-            return tuple(build(child, remaining) for child in space.spaces)
-        return next(remaining)
 
-    return build(space, iter(parts))
+def _nested(space: Space, remaining: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(child, remaining) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(child, remaining) for child in space.spaces)
+    return next(remaining)
 
 
 def map_leaves(function: Callable[[Any], Any], space: Space, value: Any) -> Any:

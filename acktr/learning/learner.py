@@ -1,5 +1,6 @@
 """One update: from a batch of experience to a step of each network."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -162,11 +163,9 @@ class Learner:
         cut = batch.truncated.copy()
         cut[:-1] |= ~valid[1:]
         arrays = rewards, estimates.values, estimates.next_values, batch.terminated, cut
-        advantages = errors = valid * generalized_advantages(
-            *arrays, gamma=settings.gamma, gae_lambda=settings.gae_lambda
-        )
-        if settings.critic_target == "discounted":
-            errors = valid * generalized_advantages(*arrays, gamma=settings.gamma, gae_lambda=1)
+        gae = functools.partial(generalized_advantages, *arrays, gamma=settings.gamma)
+        advantages = valid * gae(gae_lambda=settings.gae_lambda)
+        errors = valid * gae(gae_lambda=1) if settings.critic_target == "discounted" else advantages
         return advantages.ravel(), (errors + estimates.values).ravel()
 
     def _step_networks(self, batch: Batch, data: dict[str, Any], estimates: Estimates, maps: Any) -> list[list[Any]]:

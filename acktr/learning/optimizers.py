@@ -25,8 +25,9 @@ class Progress:
         if not settings.target_kl:
             return
         direction = (measured_kl < settings.target_kl / 2) - (measured_kl > 2 * settings.target_kl)
-        rate = settings.learning_rate * self.rate_factor * _RATE_CHANGE**direction
-        self.rate_factor = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE) / settings.learning_rate
+        first = settings.learning_rate if settings.optimizer == "kfac" else settings.rmsprop_learning_rate
+        rate = first * self.rate_factor * _RATE_CHANGE**direction
+        self.rate_factor = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE) / first
 
 
 def steps_per_update(network: Network, settings: Settings) -> int:

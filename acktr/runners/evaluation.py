@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from acktr.config.parsing import parse_count
+from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.sources import Source
 from acktr.errors import EnvError, InputError
@@ -49,7 +50,8 @@ def evaluate(
     has the seed `seed + i`. `on_step` is called with the environment before each action.
     """
     episodes, max_steps = parse_count("episodes", episodes, 1), parse_count("max_steps", max_steps, 1)
-    seed, source = parse_count("seed", seed, 0), Source.of(env)
+    seed = parse_count("seed", seed, 0)
+    source = Source(given=modernized(env)) if isinstance(env, gymnasium.Env) else Source.of(env)
     if isinstance(source.given, gymnasium.vector.VectorEnv):
         raise InputError("evaluate plays one episode at a time. Pass a single environment.")
     made = source.given

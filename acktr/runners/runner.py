@@ -2,8 +2,8 @@
 
 import time
 import traceback
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,17 @@ from acktr.errors import EnvError, InputError
 from acktr.policies.network import Heads
 from acktr.policies.policy import Policy
 from acktr.runners.batch import Batch, Episode, Estimates, ForwardPass
+
+_MOST_MAP_BYTES = 256e6  # of a batch's feature maps. Beyond that, the update convolves again.
+
+
+class _Decision(NamedTuple):
+    """What the policy was given at one step, and what it made of that."""
+
+    inputs: list[np.ndarray]
+    state: np.ndarray | None
+    episode_steps: np.ndarray
+    heads: Heads
 
 
 class Runner:
@@ -55,38 +66,29 @@ class Runner:
         policy, size = self._policy, self.envs.num_envs
         assert self._arrays is not None
         seen = [np.empty((length, *array.shape), array.dtype) for array in self._arrays]
-        encoded, heads, states, masks, actions, steps, episodes = [], [], [], [], [], [], []
-        next_values = np.zeros((length, size), np.float32)
-        episode_steps = np.empty((length, size), int)
+        decisions, masks, actions, steps, episodes = [], [], [], [], []
+        final_values = np.zeros((length, size), np.float32)
         for t in range(length):
             for buffer, array in zip(seen, self._arrays, strict=True):
                 buffer[t] = array
-            episode_steps[t] = self._lengths
-            states.append(self._state)
+            inputs, state = policy.observations.encode([buffer[t] for buffer in seen]), self._state
+            heads, self._state = policy.act(inputs, state)
+            if heads.maps and not (keep_forward_pass and length * _bytes(heads.maps) <= _MOST_MAP_BYTES):
+                heads = heads._replace(maps=None)
+            decisions.append(_Decision(inputs, state, self._lengths.copy(), heads))
             masks.append(self._masks)
-            encoded.append(policy.observations.encode([buffer[t] for buffer in seen]))
-            decided, self._state = policy.act(encoded[-1], self._state)
-            heads.append(decided)
-            chosen = policy.actions.sample(decided.outputs, policy.log_std, self._masks, self._rng)
-            actions.append(
-                [leaf.copy() for leaf in leaves(policy.actions.space, chosen)]
-            )  # an environment may edit them
+            chosen = policy.actions.sample(heads.outputs, policy.log_std, self._masks, self._rng)
+            # Copied, since an environment may edit them.
+            actions.append([leaf.copy() for leaf in leaves(policy.actions.space, chosen)])
             self._clock += 1
             step = self._call(self.envs.step, chosen)
             self._take(step.observations, step.masks, step.rewards)
             if step.final_observations:
-                next_values[t, list(step.final_observations)] = self._final_values(step)
+                final_values[t, list(step.final_observations)] = self._final_values(step)
             episodes += self._count(step)
             steps.append((step.rewards, step.terminated, step.truncated, step.valid))
 
-        inputs = [np.concatenate(arrays) for arrays in zip(*encoded, strict=True)]
-        if decided.values is None:
-            values = policy.values(inputs, None, episode_steps).reshape(length, size)
-        else:
-            values = np.array([head.values for head in heads])
         rewards, terminated, truncated, valid = map(np.array, zip(*steps, strict=True))
-        last_values = policy.values(policy.observations.encode(self._arrays), self._state, self._lengths)
-        following = np.concatenate([values[1:], [last_values]])
         everything = np.ones((size, policy.actions.num_logits), bool)
         masked = any(mask is not None for mask in masks)
         return Batch(
@@ -97,16 +99,27 @@ class Runner:
             truncated=truncated,
             action_masks=np.array([everything if mask is None else mask for mask in masks]) if masked else None,
             valid=None if step.valid is None else valid,
-            initial_state=states[0],
-            episode_steps=episode_steps,
-            estimates=Estimates(
-                values,
-                np.where(truncated, next_values, following),
-                np.array(states) if policy.state_size else None,
-                _joined(inputs, heads) if keep_forward_pass else None,
-            ),
+            initial_state=decisions[0].state,
+            episode_steps=np.array([decision.episode_steps for decision in decisions]),
+            estimates=self._estimates(decisions, truncated, final_values, keep_forward_pass),
             episodes=tuple(episodes),
         )
+
+    def _estimates(
+        self, decisions: list[_Decision], truncated: np.ndarray, final_values: np.ndarray, keep_forward_pass: bool
+    ) -> Estimates:
+        policy = self._policy
+        assert self._arrays is not None
+        encoded, states, episode_steps, heads = zip(*decisions, strict=True)
+        inputs = [np.concatenate(arrays) for arrays in zip(*encoded, strict=True)]
+        if heads[0].values is None:
+            values = policy.values(inputs, None, np.array(episode_steps)).reshape(truncated.shape)
+        else:
+            values = np.array([head.values for head in heads])
+        last_values = policy.values(policy.observations.encode(self._arrays), self._state, self._lengths)
+        next_values = np.where(truncated, final_values, np.concatenate([values[1:], [last_values]]))
+        forward_pass = _joined(inputs, heads) if keep_forward_pass else None
+        return Estimates(values, next_values, np.array(states) if policy.state_size else None, forward_pass)
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
         self.waiting_since = time.monotonic()
@@ -154,6 +167,10 @@ class Runner:
         return episodes
 
 
-def _joined(inputs: list[np.ndarray], heads: list[Heads]) -> ForwardPass:
+def _bytes(maps: Any) -> int:
+    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tf.nest.flatten(maps))
+
+
+def _joined(inputs: list[np.ndarray], heads: Sequence[Heads]) -> ForwardPass:
     maps = heads[0].maps and tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *(head.maps for head in heads))
     return ForwardPass(inputs, np.concatenate([head.outputs for head in heads]), maps or None)
