@@ -18,6 +18,7 @@ from acktr.saving.archive import atomic_file
 FORMATS = (".png", ".svg", ".pdf")
 _POINTS = 400
 _COLUMNS = 3
+_TOGETHER = 0.99  # runs that got this share of the longest way count as ending with it
 
 
 class Line(NamedTuple):
@@ -76,7 +77,8 @@ def plot_lines(
 
 def _draw_group(panel: Axes, group: list[tuple[np.ndarray, np.ndarray]], label: str, colour: str) -> None:
     """The band spans the lowest and highest seed. Where some runs have ended, the rest are drawn."""
-    grid = np.linspace(max(x[0] for x, _ in group), max(x[-1] for x, _ in group), _POINTS)
+    start, ends = max(x[0] for x, _ in group), np.array([x[-1] for x, _ in group])
+    grid = np.linspace(start, ends[ends >= max(_TOGETHER * ends.max(), start)].min(), _POINTS)
     values = np.array([np.interp(grid, x, y, right=np.nan) for x, y in group])
     name = textwrap.fill(label + (f" ({len(group)} seeds)" if len(group) > 1 else ""), 50)
     panel.plot(grid, np.nanmean(values, 0), color=colour, label=name, marker="o" if grid[0] == grid[-1] else "")

@@ -4,7 +4,7 @@ import pytest
 from acktr.cli.main import main
 from acktr.errors import InputError
 from acktr.runs.curves import find_curves
-from acktr.runs.plotting import plot_curves
+from acktr.runs.plotting import Line, plot_curves, plot_lines
 
 HEADER = '#{"t_start": 100.0, "env_id": "Game-v0"}\n'
 BODY = "r,l,t\n-1.5,10,0.25\n1200.25,20,1.5\n3,30,2.75\n"
@@ -71,6 +71,13 @@ def test_seeds_become_a_mean_and_a_band_and_environments_panels(tmp_path):
     }
     assert set(first.collections[0].get_paths()[0].vertices[:, 1]) == {1, 3}
     assert [line.get_label() for line in second.lines] == ["ACKTR", "ppo (2 seeds)"]
+
+
+@pytest.mark.parametrize(("shorter", "last_point"), [(998, [998, 2]), (500, [1000, 3])])
+def test_a_seed_that_ends_a_moment_later_is_not_drawn_alone(shorter, last_point, tmp_path):
+    lines = [Line("A", "ours", np.array([0, end]), np.full(2, score)) for end, score in [(shorter, 1), (1000, 3)]]
+    (panel,) = plot_lines(lines, tmp_path / "curves.png", "steps", "return").axes
+    assert panel.lines[0].get_xydata()[-1].tolist() == last_point
 
 
 @pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.svg", b"<?xml"), ("a.pdf", b"%PDF")])
