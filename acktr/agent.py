@@ -36,6 +36,8 @@ _RECENT_EPISODES = 100
 # What a saved agent's weights and state depend on.
 _FIXED_SETTINGS = (
     "preset",
+    "center_pixels",
+    "conv_filters",
     "hidden_sizes",
     "activation",
     "shared_trunk",

@@ -19,12 +19,14 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     """`features` and `pixels` count one encoded observation's vector and image elements."""
     lstm = [4 * settings.lstm_size] if settings.lstm_size else []
     hidden = max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum)
-    widths = [features + pixels // 16, *hidden, *lstm, outputs]
+    filters = settings.conv_filters if pixels else (0,)
+    widths = [features + pixels * filters[-1] // 512, *hidden, *lstm, outputs]
     weights = sum(a * b for a, b in itertools.pairwise(widths))
+    weights += sum(16 * a * b for a, b in itertools.pairwise(filters))
     factors = sum(2 * width**2 for width in widths if width <= _WIDEST_FACTOR)
     networks = (1 if settings.shared_trunk else 2) * 4 * _COPIES * (weights + factors)
     stored = settings.batch_size * (24 * features + 4 * pixels + 16 * outputs + 100)
-    activations = settings.batch_size / settings.micro_batches * 16 * (pixels + sum(widths))
+    activations = settings.batch_size / settings.micro_batches * 16 * (pixels * sum(filters) / 128 + sum(widths))
     environments = (
         settings.num_envs * _ENVIRONMENT.get(family_of_preset(settings.preset), 20e3) + settings.workers * _WORKER
     )
@@ -41,8 +43,10 @@ def memory_limit() -> int:
 def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs: int = 1) -> None:
     needed, limit = estimate_bytes(settings, features, pixels, outputs), memory_limit()
     if needed > limit:
+        filters = f", conv_filters ({list(settings.conv_filters)})" if pixels else ""
         raise InputError(
             f"These settings need about {needed / 1e9:,.1f} GB of memory, and this machine has {limit / 1e9:.1f} GB. "
-            f"Lower num_envs ({settings.num_envs:,}), rollout_steps ({settings.rollout_steps:,}) or hidden_sizes "
-            f"({list(max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum))}), or raise micro_batches."
+            f"Lower num_envs ({settings.num_envs:,}), rollout_steps ({settings.rollout_steps:,}){filters} or "
+            f"hidden_sizes ({list(max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum))}), "
+            "or raise micro_batches."
         )

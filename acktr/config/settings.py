@@ -52,10 +52,14 @@ class Settings:
     gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
     normalize_observations: bool = _setting(True, "returns", "standardise observations that are not 8-bit pixels")
+    center_pixels: bool = _setting(False, "returns", "subtract the running mean image from 8-bit images, and rescale")
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
     clip_rewards: bool = _setting(False, "returns", "train on the sign of each reward")
     normalize_advantages: bool = _setting(True, "returns", "standardise each batch's advantages")
 
+    conv_filters: tuple[int, ...] = _setting(
+        (32, 64, 32), "network", "of the three convolutions on an image of 36 pixels a side or more", low=1
+    )
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "network", "widths of the dense layers", low=1)
     activation: str = _setting("tanh", "network", "of the dense layers", choices=_ACTIVATIONS)
     initializer: str = _setting(
@@ -132,6 +136,8 @@ class Settings:
                 check_choice(setting.name, value, setting.metadata["choices"])
             for number in value if isinstance(value, tuple) else [value]:
                 _check_limits(setting.name, number, setting.metadata["limits"])
+        if len(self.conv_filters) != 3:
+            raise InputError(f"conv_filters needs three numbers, such as 32,64,32, but is {list(self.conv_filters)}.")
         if self.workers > self.num_envs:
             raise InputError(f"workers is {self.workers}, but there are only {self.num_envs} environments to share.")
         if self.shared_trunk and (self.critic_optimizer != "same" or self.critic_extra_inputs):

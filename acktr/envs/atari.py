@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from acktr.cores import usable_cores
@@ -36,13 +37,14 @@ class AtariEnvs(Envs):
             life_loss_info=True,  # `episodic_life` would restart the whole game at the first lost life
             **options,
         )
-        self.num_envs = count
+        self.num_envs, self._depth = count, frame_stack
         self.observation_space, self.action_space = self._env.single_observation_space, self._env.single_action_space
 
     def reset(self, seed: int) -> tuple[Any, None]:
         observations, info = self._env.reset(seed=seed)
         self._frames = info["episode_frame_number"].copy()
-        return observations, None
+        self._blanks = np.full(self.num_envs, self._depth - 1)  # frames of each stack from before its game began
+        return self._padded(observations), None
 
     def step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, info = self._env.step(actions)
@@ -51,7 +53,14 @@ class AtariEnvs(Envs):
         self._frames = info["episode_frame_number"].copy()
         truncated = truncated & ~terminated
         finals = {int(index): info["final_obs"][index].copy() for index in truncated.nonzero()[0]}
-        return Step(observations, None, rewards.astype(float), terminated.copy(), truncated, finals, over)
+        self._blanks = np.where(over, self._depth, np.maximum(self._blanks, 1)) - 1
+        return Step(self._padded(observations), None, rewards.astype(float), terminated.copy(), truncated, finals, over)
+
+    def _padded(self, stacks: np.ndarray) -> np.ndarray:
+        """Repeat a game's first frame in place of ALE's black ones, which are far outliers once centred."""
+        for index in self._blanks.nonzero()[0]:
+            stacks[index, : self._blanks[index]] = stacks[index, self._blanks[index]]
+        return stacks
 
     def close(self) -> None:
         self._env.close()
@@ -71,4 +80,4 @@ class _FireOnReset(gymnasium.Wrapper):
 def preprocess(env: gymnasium.Env, frame_stack: int) -> gymnasium.Env:
     """Give one raw game, made with `frameskip=1`, the observations of `AtariEnvs`."""
     env = gymnasium.wrappers.AtariPreprocessing(_FireOnReset(env))
-    return gymnasium.wrappers.FrameStackObservation(env, frame_stack, padding_type="zero")
+    return gymnasium.wrappers.FrameStackObservation(env, frame_stack)

@@ -62,7 +62,7 @@ class Learner:
         # The policy must see the batch as it did when acting, so the normalisers learn afterwards, unless they are new.
         new_normalizers = any(not moments.count for moments in policy.observations.normalizers.values())
         if new_normalizers:
-            policy.observations.observe(arrays, valid, total)
+            policy.observe(arrays, valid, total)
         known = None if new_normalizers or batch.estimates is None else batch.estimates.forward_pass
         inputs = known.inputs if known else policy.observations.encode(arrays)
         estimates = batch.estimates or estimate(policy, batch, inputs, policy.observations.encode(next_arrays or []))
@@ -84,7 +84,7 @@ class Learner:
             reports = self._step_networks(batch, data, estimates, known.maps if known else None)
         self._progress.adapt(region.measured_kl, settings)
         if not new_normalizers:
-            policy.observations.observe(arrays, valid, total)
+            policy.observe(arrays, valid, total)
 
         actor, critic = reports[0][0], reports[-1][0]
         fresh = 1 - settings.momentum if settings.optimizer == "kfac" else 1
@@ -123,6 +123,7 @@ class Learner:
         self._rewards.returns = state["running_returns"]
         self._policy.uses_masks = bool(state["uses_masks"])
         self._progress.rate_factor = float(state.get("rate_factor", 1.0))
+        self._policy.scaling.sync()
         self._policy.sync()
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from acktr.errors import InputError
 
 _SMALLEST_IMAGE = 8  # anything with a shorter side is flattened
 _LARGE_IMAGE = 48
+_BACKGROUND_EXAMPLES = 32  # of each batch
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Part:
     axes: tuple[int, ...] | None = None  # for an image: the order that puts height and width first
     options: np.ndarray | None = None  # for discrete values, which become one-hot: how many each has
     moments: RunningMoments | None = None  # for an image, of each channel
+    background: RunningMoments | None = None  # for an 8-bit image that is centred, of each pixel
 
     @property
     def is_image(self) -> bool:
@@ -71,7 +73,7 @@ def _image_axes(space: spaces.Box) -> tuple[int, ...] | None:
     return axes if axes and min(shape[axes[0]], shape[axes[1]]) >= _SMALLEST_IMAGE else None
 
 
-def _part(space: Any, normalize: bool) -> Part:
+def _part(space: Any, normalize: bool, center: bool) -> Part:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         options = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
         return Part(space, (int(options.sum()),), options=options)
@@ -83,21 +85,19 @@ def _part(space: Any, normalize: bool) -> Part:
         )
     height, width, *channels = (space.shape[axis] for axis in axes)
     part = Part(space, (height, width, math.prod(channels)), axes)
-    return (
-        Part(space, part.shape, axes, moments=RunningMoments(part.shape[2:]))
-        if normalize and not part.is_pixels
-        else part
-    )
+    if part.is_pixels:
+        return replace(part, background=RunningMoments(part.shape)) if center else part
+    return replace(part, moments=RunningMoments(part.shape[2:])) if normalize else part
 
 
 class ObservationCodec:
-    def __init__(self, space: Space, normalize: bool) -> None:
+    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False) -> None:
         self.space = space
-        self.parts = [_part(leaf, normalize) for leaf in leaf_spaces(space, "observation space")]
+        self.parts = [_part(leaf, normalize, center_pixels) for leaf in leaf_spaces(space, "observation space")]
         self.images = [part for part in self.parts if part.is_image]
         self.features = sum(part.size for part in self.parts if not part.is_image)
         self.pixels = sum(part.size for part in self.images)
-        self.normalizers = {str(i): part.moments for i, part in enumerate(self.parts) if part.moments is not None}
+        self.normalizers = {str(i): own for i, p in enumerate(self.parts) if (own := p.moments or p.background)}
         if not self.features + self.pixels:
             raise InputError(f"The observation space {space} is empty. Give the agent at least one number.")
 
@@ -134,3 +134,7 @@ class ObservationCodec:
         for part, array in zip(self.parts, arrays, strict=True):
             if part.moments is not None:
                 part.moments.update(part.arrange(array)[valid].reshape(-1, *part.moments.mean.shape), total)
+            if part.background is not None:
+                rows = valid.nonzero()[0]
+                rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _BACKGROUND_EXAMPLES)).astype(int)]
+                part.background.update(part.arrange(array[rows]), total)

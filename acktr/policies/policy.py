@@ -10,9 +10,11 @@ from gymnasium import Space
 from acktr.config.memory import check_memory
 from acktr.config.settings import Settings, network_settings
 from acktr.envs.masks import find_mask, flat_mask
+from acktr.envs.normalization import Total
 from acktr.envs.spaces import first_not_finite, row
 from acktr.errors import InputError
 from acktr.policies.actions import ActionCodec
+from acktr.policies.centering import PixelScaling
 from acktr.policies.inference import inference_for, input_specs
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
@@ -24,9 +26,10 @@ class Policy:
     """`networks` is [shared] or [actor, critic]. A recurrent state is theirs side by side, [N, state_size]."""
 
     def __init__(self, observation_space: Space, action_space: Space, settings: Settings, network: Any = None) -> None:
-        self.observations = ObservationCodec(observation_space, settings.normalize_observations)
+        self.observations = ObservationCodec(observation_space, settings.normalize_observations, settings.center_pixels)
         self.actions = ActionCodec(action_space)
         check_memory(settings, self.observations.features, self.observations.pixels, self.actions.num_outputs)
+        self.scaling = PixelScaling(self.observations.images)
         rng = np.random.default_rng([settings.seed, 0])
         names = ["shared"] if settings.shared_trunk else ["actor", "critic"]
         example = [tf.zeros([1, *spec.shape[1:]], spec.dtype) for spec in input_specs(self.observations)]
@@ -38,10 +41,10 @@ class Policy:
         self.networks, self._inference = [], []
         with seeded_initializers(rng):
             self.custom_models = [] if network is None else custom_models(network, len(names))
-            trunks = [CustomTrunk(self.observations, model) for model in self.custom_models]
+            trunks = [CustomTrunk(self.observations, self.scaling, model) for model in self.custom_models]
             for index, name in enumerate(names):
                 own = network_settings(settings, name)
-                trunk = trunks[index] if trunks else BuiltInTrunk(self.observations, own, rng, name)
+                trunk = trunks[index] if trunks else BuiltInTrunk(self.observations, self.scaling, own, rng, name)
                 built = Network(name, trunk, self.actions, own, rng)
                 if name == "critic" and self.has_extra_inputs:
                     example = [tf.pad(example[0], [[0, 0], [0, self.actions.num_outputs + self.actions.num_reals + 2]])]
@@ -66,6 +69,11 @@ class Policy:
         for inference in self._inference[: 1 if actor_only else None]:
             inference.sync()
         self.log_std = self._inference[0].log_std
+
+    def observe(self, arrays: Sequence[np.ndarray], valid: np.ndarray, total: Total) -> None:
+        """Let the normalisers learn from the valid rows."""
+        self.observations.observe(arrays, valid, total)
+        self.scaling.sync()
 
     def initial_state(self, size: int) -> np.ndarray | None:
         return np.zeros((size, self.state_size), np.float32) if self.state_size else None

@@ -13,9 +13,10 @@ import tensorflow as tf
 from acktr.config.settings import Settings
 from acktr.envs.spaces import nest
 from acktr.errors import InputError
+from acktr.policies.centering import PixelScaling
 from acktr.policies.observations import ObservationCodec
 
-_PAPER_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (32, 3, 1))  # filters, size, stride
+_PAPER_CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # size, stride
 
 FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
 
@@ -41,21 +42,21 @@ def _orthogonal(gain: float, rng: np.random.Generator) -> Any:
     return keras.initializers.Orthogonal(gain, seed=int(rng.integers(1, 2**31)))
 
 
-def _convolutions(side: int) -> list[tuple[int, int, int]]:
+def _convolutions(side: int, filters: Sequence[int]) -> list[tuple[int, int, int]]:
     """Return the paper's layers, more for a larger image, or smaller ones for an image that they do not fit."""
     if side < 36:
         return [(16, 3, 1 if side < 16 else 2), (16, 3, 2)]
-    return [*_PAPER_CONVOLUTIONS, *[(32, 3, 2)] * max(0, math.ceil(math.log2(side / 128)))]
-
-
-def _floats(inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    return [tf.cast(tensor, tf.float32) * (1 / 255) if tensor.dtype == tf.uint8 else tensor for tensor in inputs]
+    layers = [(count, *shape) for count, shape in zip(filters, _PAPER_CONVOLUTIONS, strict=True)]
+    return [*layers, *[(filters[-1], 3, 2)] * max(0, math.ceil(math.log2(side / 128)))]
 
 
 class BuiltInTrunk:
     """Convolutions on each image, then dense layers on all the features."""
 
-    def __init__(self, codec: ObservationCodec, settings: Settings, rng: np.random.Generator, name: str) -> None:
+    def __init__(
+        self, codec: ObservationCodec, scaling: PixelScaling, settings: Settings, rng: np.random.Generator, name: str
+    ) -> None:
+        self._scaling = scaling
         self._towers = [
             [
                 keras.layers.Conv2D(
@@ -64,7 +65,7 @@ class BuiltInTrunk:
                     name=f"{name}_conv{image}_{depth}",
                     dtype="float32",
                 )
-                for depth, shape in enumerate(_convolutions(min(part.shape[:2])))
+                for depth, shape in enumerate(_convolutions(min(part.shape[:2]), settings.conv_filters))
             ]
             for image, part in enumerate(codec.images)
         ]
@@ -81,7 +82,7 @@ class BuiltInTrunk:
     def feature_maps(self, inputs: Sequence[tf.Tensor], known: FeatureMaps | None = None) -> FeatureMaps:
         """Return every convolution's output. If they are `known` already, only their gradients cost anything."""
         maps: FeatureMaps = []
-        images = _floats(inputs[len(inputs) - len(self._towers) :])
+        images = self._scaling(inputs)[len(inputs) - len(self._towers) :]
         for index, (hidden, tower) in enumerate(zip(images, self._towers, strict=True)):
             maps.append([])
             for depth, layer in enumerate(tower):
@@ -109,13 +110,13 @@ def _known_relu(preactivation: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
 class CustomTrunk:
     """Gives a Keras model float32 observations, nested as their space is, and flattens what it returns."""
 
-    def __init__(self, codec: ObservationCodec, model: Any) -> None:
+    def __init__(self, codec: ObservationCodec, scaling: PixelScaling, model: Any) -> None:
         if not isinstance(model, keras.Layer):
             raise InputError(f"network must be a Keras model or a function that makes one, not {type(model).__name__}.")
-        self._codec, self.layers = codec, [model]
+        self._codec, self._scaling, self.layers = codec, scaling, [model]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        parts, floats = self._codec.parts, _floats(inputs)
+        parts, floats = self._codec.parts, self._scaling(inputs)
         sizes = [part.size for part in parts if not part.is_image]
         vectors, images = iter(tf.split(floats[0], sizes, 1) if sizes else []), iter(floats[bool(sizes) :])
         tensors = [next(images) if part.is_image else tf.reshape(next(vectors), [-1, *part.shape]) for part in parts]

@@ -77,7 +77,7 @@ def _module(agent: ACKTR) -> tuple[tf.Module, dict[str, tf.TensorSpec]]:
         return actions if state is None else {**actions, "state": state}
 
     module = tf.Module()
-    module.weights = [backing(variable) for variable in actor.variables]
+    module.weights = [backing(variable) for variable in actor.variables] + policy.scaling.variables
     module.act = tf.function(act)
     return module, specs
 

@@ -47,6 +47,7 @@ def test_values_as_people_type_them():
         ({"preset": "mujuco"}, "Did you mean 'mujoco'"),
         ({"pixels": "maybe"}, "true or false"),
         ({"num_envs": 1, "num-envs": 2}, "set twice"),
+        ({"conv_filters": "16,32"}, "needs three numbers"),
         ({"hidden_sizes": [64, 0]}, "at least 1"),
     ],
 )

@@ -163,6 +163,12 @@ def test_native_atari_logs_whole_unclipped_games():
     assert batch.terminated[length - 1]
     assert total == batch.rewards[:length].sum()
     assert batch.rewards.max() >= 5
+    stacks = batch.observations[:, 0]
+    for start in (0, length):  # a game's first frame stands for those before it
+        assert stacks[start, -1].any()
+        assert (stacks[start] == stacks[start, -1]).all()
+    following = np.delete(np.arange(1, length + 5), length - 1)  # a lost life does not clear the stack
+    np.testing.assert_array_equal(stacks[following, :-1], stacks[following - 1, 1:])
 
 
 @pytest.mark.parametrize(("env_id", "sticky"), [("PongNoFrameskip-v4", 0.0), ("ALE/Pong-v5", 0.25)])

@@ -1,0 +1,49 @@
+"""Turning 8-bit images into floats, on the device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.policies.observations import Part
+
+_DEVIATION = 0.5  # of a centred image, over all its pixels
+_LEAST_SPREAD = 4.0  # grey levels. A picture that hardly changes is not magnified beyond this.
+
+
+class PixelScaling:
+    """Maps 0–255 to 0–1, or for an image with a `background`, subtracts the mean image and rescales.
+
+    A background that fills most of the picture makes all of a convolution's locations act alike. K-FAC takes them to be
+    independent, and then underrates the curvature many times over. All pixels share one scale, since a pixel's own
+    deviation would make whatever is rare there enormous.
+    """
+
+    def __init__(self, images: Sequence[Part]) -> None:
+        self._images = images
+        self._centres = {
+            index: (tf.Variable(np.zeros(part.shape, np.float32), False), tf.Variable(1 / 255, False))
+            for index, part in enumerate(images)
+            if part.background is not None
+        }
+        self.variables = tf.nest.flatten(self._centres)
+
+    def __call__(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Return a network's inputs, which end with the images, as float32."""
+        first = len(inputs) - len(self._images)
+        return [*inputs[:first], *(self._floats(index, image) for index, image in enumerate(inputs[first:]))]
+
+    def sync(self) -> None:
+        """Copy the running moments to the device."""
+        for index, (mean, scale) in self._centres.items():
+            moments = self._images[index].background
+            assert moments is not None
+            if moments.count:
+                mean.assign(moments.mean.astype(np.float32))
+                scale.assign(np.float32(_DEVIATION / max(np.sqrt(moments.variance.mean()), _LEAST_SPREAD)))
+
+    def _floats(self, index: int, image: tf.Tensor) -> tf.Tensor:
+        if index in self._centres:
+            mean, scale = self._centres[index]
+            return (tf.cast(image, tf.float32) - mean) * scale
+        return tf.cast(image, tf.float32) * (1 / 255) if image.dtype == tf.uint8 else image
