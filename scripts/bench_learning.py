@@ -1,4 +1,4 @@
-"""Trains with the defaults on fixed seeds, and records each run in docs/results/ as soon as it ends.
+"""Trains small tasks with the defaults on fixed seeds, and records each run in docs/results/ as soon as it ends.
 
 With no task named, it prints the table of what is recorded.
 """
@@ -13,22 +13,22 @@ import numpy as np
 import psutil
 
 import acktr
-from acktr.callbacks import Callback, StopAtReturn
+from acktr.callbacks import Callback
 from acktr.cli.startup import load_tensorflow
+from acktr.suites.results import WINDOW
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
     from acktr.learning.learner import UpdateReport
 
 RESULTS = Path(__file__).parent.parent / "docs" / "results"
-PONG_TARGET, PONG_GAMES = 18, 32
 CURVE_POINTS = 50
 
 
 class Task(NamedTuple):
     steps: int
     seeds: range
-    episodes: int  # of deterministic evaluation; 0 to score the last training games instead
+    episodes: int  # of deterministic evaluation
 
 
 TASKS = {
@@ -39,7 +39,6 @@ TASKS = {
     "FrozenLake-v1": Task(500_000, range(3), 500),
     "MountainCarContinuous-v0": Task(200_000, range(3), 20),
     "Taxi-v4": Task(200_000, range(3), 100),
-    "PongNoFrameskip-v4": Task(2_500_000, range(1), 0),
 }
 
 
@@ -58,18 +57,17 @@ class Recorder(Callback):
             self.on_end(agent)
 
     def on_end(self, agent: "ACKTR") -> None:
-        recent = round(float(np.mean(self.returns[-PONG_GAMES:])), 2)
+        recent = round(float(np.mean(self.returns[-WINDOW:])), 2)
         self.curve.append((agent.steps, recent, psutil.Process().memory_info().rss // 10**6))
 
 
 def run(env_id: str, seed: int) -> dict[str, Any]:
     task, start = TASKS[env_id], time.monotonic()
     recorder = Recorder(task.steps // CURVE_POINTS)
-    stop = [] if task.episodes else [StopAtReturn(PONG_TARGET, episodes=PONG_GAMES)]
     with acktr.ACKTR(env_id, seed=seed) as agent:
-        agent.learn(task.steps, callbacks=[recorder, *stop], verbose=True)
+        agent.learn(task.steps, callbacks=recorder, verbose=True)
         seconds = round(time.monotonic() - start)
-        score = acktr.evaluate(agent, task.episodes).mean_return if task.episodes else recorder.curve[-1][1]
+        score = acktr.evaluate(agent, task.episodes).mean_return
     return {
         "env": env_id,
         "seed": seed,
