@@ -130,8 +130,14 @@ def test_kfac_for_the_actor_alone():
 @pytest.mark.parametrize("family", ["mujoco", "atari"])
 def test_a_control_has_the_papers_network(family):
     space = gymnasium.spaces.Box(-1, 1, (3,))
-    paper, control = (
-        ACKTR(observation_space=space, action_space=space, preset=f"{kind}-{family}") for kind in ("paper", "a2c")
-    )
+    paper = ACKTR(observation_space=space, action_space=space, preset=f"paper-{family}", critic_extra_inputs=False)
+    control = ACKTR(observation_space=space, action_space=space, preset=f"a2c-{family}")
     np.testing.assert_array_equal(flat(paper.get_weights()), flat(control.get_weights()))
     assert {type(each) for each in control.optimizers.values()} == {RmsProp}
+
+
+def test_the_controls_critic_settles_on_episodes_of_one_length():
+    pytest.importorskip("envpool")
+    with ACKTR("Reacher-v5", preset="a2c-mujoco", seed=100, total_steps="1M") as agent:
+        agent.learn(100_000)
+        assert np.mean([agent.update(agent.runner.collect()).value_loss for _ in range(51)]) < 0.5
