@@ -68,6 +68,7 @@ class ACKTR:
     _envs: Envs | None
     _runner: Runner | None
     _overshoot: int
+    _stopping: bool
 
     def __init__(
         self,
@@ -113,7 +114,8 @@ class ACKTR:
                 for hook in hooks:
                     hook.on_start(self)
                 while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
-                    report = self._update(self.runner.collect(keep_forward_pass=True), total or self.target_steps)
+                    planned = total or self.target_steps
+                    report = self._update(self.runner.collect(keep_forward_pass=True), planned, overlap=True)
                     for hook in hooks:
                         hook.on_update(self, report)
                 for hook in hooks:
@@ -124,6 +126,7 @@ class ACKTR:
         finally:
             self._stopping = False
             self._overshoot += max(self.steps - self.target_steps, 0)
+            self.policy.wait_for_critic()
         return self
 
     def update(self, batch: Batch) -> UpdateReport:
@@ -330,8 +333,9 @@ class ACKTR:
         if envs is not None:
             envs.close()
 
-    def _update(self, batch: Batch, planned_steps: int) -> UpdateReport:
-        report = self._learner.update(batch, self.steps, 1 - self.steps / planned_steps if planned_steps else 1.0)
+    def _update(self, batch: Batch, planned_steps: int, *, overlap: bool = False) -> UpdateReport:
+        remaining = 1 - self.steps / planned_steps if planned_steps else 1.0
+        report = self._learner.update(batch, self.steps, remaining, overlap=overlap)
         self.steps = report.steps
         self.episodes += len(report.episodes)
         self._recent.extend(episode.total_reward for episode in report.episodes)

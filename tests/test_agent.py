@@ -2,6 +2,8 @@ import dataclasses
 import logging
 import random
 import signal
+import threading
+import time
 
 import gymnasium
 import keras
@@ -62,6 +64,63 @@ def test_the_same_seed_gives_the_same_weights_even_with_evaluation():
     first = weights(1)
     np.testing.assert_array_equal(weights(1, [Evaluate(3000, episodes=1, deterministic=False), Meddle()]), first)
     assert not np.array_equal(weights(2), first)
+
+
+def in_the_critics_thread(agent, action):
+    """Do `action` before each step that the critic takes in the background. Return the list that counts them."""
+    optimizer, calls = agent.optimizers["critic"], []
+    step = optimizer.step
+
+    def watched(*batch, **keywords):
+        if threading.current_thread().name == "acktr-critic":
+            calls.append(action())
+        return step(*batch, **keywords)
+
+    optimizer.step = watched
+    return calls
+
+
+@pytest.mark.parametrize("settings", [{}, {"optimizer": "rmsprop", "micro_batches": 2}])
+def test_a_slow_critic_in_the_background_changes_no_weight_report_or_checkpoint(settings, tmp_path):
+    class Look(Reports):
+        """Each way of reading the critic gets its turn straight after an update, and so does the rollout."""
+
+        def on_update(self, agent, report):
+            self.append((report.value_loss, report.explained_variance))
+            turn = agent.steps // agent.settings.batch_size
+            if turn == 2:
+                self.append(flat(agent.get_weights()))
+            if turn == 3:
+                self.append(flat(list(agent.optimizers["critic"].get_state().values())))
+            if turn == 4:
+                agent.save(tmp_path / "agent")
+                self.append(flat(ACKTR.load(tmp_path / "agent").get_weights()))
+
+    def run(overlap):
+        with ACKTR("Pendulum-v1", num_envs=2, critic_steps=3, async_critic=overlap, **settings) as agent:
+            calls, seen = in_the_critics_thread(agent, lambda: time.sleep(0.05)), Look()
+            agent.learn(6 * agent.settings.batch_size, callbacks=seen)
+            assert len(calls) == 6 * 2 * overlap
+            return flat([*seen, *agent.get_weights()])
+
+    np.testing.assert_array_equal(run(True), run(False))
+    assert "acktr-critic" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_failure_in_the_critics_thread_stops_learn_and_leaves_the_agent_saveable(tmp_path):
+    with ACKTR("Pendulum-v1", num_envs=2, async_critic=True) as agent:
+        in_the_critics_thread(agent, lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            agent.learn(1)
+        agent.save(tmp_path / "agent")
+    assert ACKTR.load(tmp_path / "agent").steps == agent.settings.batch_size
+
+
+@pytest.mark.parametrize("settings", [{"lstm_size": 4}, {"shared_trunk": True}])
+def test_a_critic_that_acting_needs_stays_in_the_foreground(settings):
+    with ACKTR("Pendulum-v1", num_envs=2, async_critic=True, **settings) as agent:
+        agent.learn(1)
+        assert "acktr-critic" not in [thread.name for thread in threading.enumerate()]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 from acktr import kfac
-from acktr.curvature import eigen_queue, rules
+from acktr.curvature import eigen, rules
 from common.dense import flat, softmax_fisher
 from common.probing import PLAIN, blocks_of, random_variable, solved
 from common.reference_models import IMMEDIATE, batches, build_model, build_objective, build_optimizer, load_case
@@ -215,8 +215,8 @@ def test_the_thread_stops(how):
 
 
 def test_a_busy_worker_does_not_keep_the_process_alive():
-    code = "import time; from acktr.curvature.eigen_queue import EigenQueue\n"
-    code += "queue = EigenQueue(); queue.submit(lambda: time.sleep(999))"
+    code = "import time; from acktr.background import JobQueue\n"
+    code += "queue = JobQueue('sleeper'); queue.submit(lambda: time.sleep(999))"
     assert subprocess.run([sys.executable, "-c", code], timeout=120, capture_output=True).returncode == 0
 
 
@@ -229,7 +229,7 @@ def test_a_failing_solver_leaves_the_previous_basis(monkeypatch, background):
             raise np.linalg.LinAlgError("did not converge")
         return eigh(matrix)
 
-    monkeypatch.setattr(eigen_queue.np.linalg, "eigh", flaky)
+    monkeypatch.setattr(eigen.np.linalg, "eigh", flaky)
     _, first_step, optimizer = solved(lambda _, x: x @ kernel, [kernel], normal(5, 3), async_refresh=background)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -95,6 +95,9 @@ class Settings:
     max_grad_norm: float = _setting(0.5, "step", "the gradient's largest norm in RMSProp and cold steps", above=0)
 
     critic_steps: int = _setting(2, "separate critic", "its steps on each batch", low=1)
+    async_critic: bool = _setting(
+        False, "separate critic", "take its later steps during the next rollout; the weights come out the same"
+    )
     critic_learning_rate: float = _setting(0.3, "separate critic", "its learning_rate", above=0)
     critic_max_kl: float = _setting(0.003, "separate critic", "its max_kl", above=0)
     critic_damping: float = _setting(0.1, "separate critic", "its damping", above=0)

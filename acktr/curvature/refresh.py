@@ -9,9 +9,10 @@ from concurrent.futures import Future
 import numpy as np
 import tensorflow as tf
 
+from acktr.background import JobQueue
 from acktr.curvature.averages import RunningAverages
 from acktr.curvature.blocks import Arrays, Block
-from acktr.curvature.eigen_queue import EigenQueue, decompose, diagonal_eigh
+from acktr.curvature.eigen import decompose, diagonal_eigh
 from acktr.curvature.replicas import Replicas
 
 
@@ -25,7 +26,7 @@ class Refresher:
         self._in_background = in_background
         self._replicas = replicas
         self._device = device
-        self._queue = EigenQueue()
+        self._queue = JobQueue("acktr-eigen")
         self._pending: Future[Arrays] | None = None
         self._warned = False
         self.basis: dict[str, tf.Tensor] = {}

@@ -1,11 +1,12 @@
 """One update: from a batch of experience to a step of each network."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from acktr.config.settings import Settings
 from acktr.curvature.replicas import Replicas
@@ -14,7 +15,7 @@ from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.normalization import RewardScaler, batch_moments
 from acktr.envs.spaces import first_not_finite
 from acktr.errors import InputError
-from acktr.learning.optimizers import Progress, build_optimizer, steps_per_update
+from acktr.learning.optimizers import Progress, build_optimizer
 from acktr.learning.shaping import as_sequences, padded_to_common_size
 from acktr.learning.trust_region import TrustRegion
 from acktr.policies.policy import Policy
@@ -45,13 +46,22 @@ class Learner:
     def __init__(self, policy: Policy, settings: Settings, replicas: Replicas) -> None:
         self._policy, self._settings, self._replicas = policy, settings, replicas
         self._progress = Progress()
-        self.optimizers = {
+        self._optimizers = {
             n.name: build_optimizer(n, policy.actions, settings, self._progress) for n in policy.networks
         }
         self._rewards = RewardScaler(settings.gamma)
+        # A strategy's exchanges must come in one order on every worker, and so from one thread.
+        self._may_overlap = settings.async_critic and replicas.strategy is None and policy.acts_without_critic
 
-    def update(self, batch: Batch, steps_before: int, remaining: float) -> UpdateReport:
+    @property
+    def optimizers(self) -> Mapping[str, Any]:
+        self._policy.wait_for_critic()
+        return self._optimizers
+
+    def update(self, batch: Batch, steps_before: int, remaining: float, *, overlap: bool = False) -> UpdateReport:
+        """With `overlap`, the critic's steps after its first may still be under way when this returns."""
         policy, settings, total = self._policy, self._settings, self._replicas.total_over_workers
+        policy.wait_for_critic()
         valid = batch.counted.ravel()
         arrays = self._checked(batch, batch.observations, "observations")
         next_arrays = None if batch.estimates else self._checked(batch, batch.next_observations, "next_observations")
@@ -81,14 +91,16 @@ class Learner:
         region = TrustRegion(policy, data, estimates.states, total, known.outputs if known else None)
         limit = settings.kl_limit * settings.max_kl * remaining**settings.max_kl_decay
         with region.enforced(limit if settings.optimizer == "kfac" else 0):
-            reports = self._step_networks(batch, data, estimates, known.maps if known else None)
+            inputs_by_network, mask = self._network_inputs(batch, data, estimates, known.maps if known else None)
+            later = settings.critic_steps - 1 if overlap and self._may_overlap else 0
+            reports = self._step_networks(inputs_by_network, mask, later)
         self._progress.adapt(region.measured_kl, settings)
         if not new_normalizers:
             policy.observe(arrays, valid, total)
 
         actor, critic = reports[0][0], reports[-1][0]
         fresh = 1 - settings.momentum if settings.optimizer == "kfac" else 1
-        return UpdateReport(
+        report = UpdateReport(
             steps=steps_before + int(count),
             episodes=self._all_episodes(batch.episodes),
             policy_loss=float(actor.aux["policy_loss"]),
@@ -102,6 +114,9 @@ class Learner:
             skipped_steps=sum(optimizer.skipped_steps for optimizer in self.optimizers.values()),
             wait_seconds=sum(report.wait_seconds for steps in reports for report in steps),
         )
+        if later:
+            policy.change_critic_in_background(self._critic_steps(inputs_by_network["critic"], mask, later))
+        return report
 
     def get_state(self) -> dict[str, np.ndarray]:
         """Return the weights, the normalisers and the optimisers' states."""
@@ -127,7 +142,8 @@ class Learner:
         self._policy.sync()
 
     def close(self) -> None:
-        for optimizer in self.optimizers.values():
+        self._policy.close()
+        for optimizer in self._optimizers.values():
             optimizer.close()
 
     def _stateful(self) -> dict[str, Any]:
@@ -169,8 +185,10 @@ class Learner:
         errors = valid * gae(gae_lambda=1) if settings.critic_target == "discounted" else advantages
         return advantages.ravel(), (errors + estimates.values).ravel()
 
-    def _step_networks(self, batch: Batch, data: dict[str, Any], estimates: Estimates, maps: Any) -> list[list[Any]]:
-        """Return the reports of each network's steps. `maps` are the actor's feature maps, if they are known."""
+    def _network_inputs(
+        self, batch: Batch, data: dict[str, Any], estimates: Estimates, maps: Any
+    ) -> tuple[dict[str, Any], np.ndarray | None]:
+        """Return what each network's objective takes, and the mask. `maps` are the actor's feature maps, if known."""
         policy, state = self._policy, None
         if estimates.states is not None:
             data = {**data, "starts": np.concatenate([np.zeros_like(batch.ended[:1]), batch.ended[:-1]]).ravel()}
@@ -181,16 +199,32 @@ class Learner:
             data = padded_to_common_size(data)
         mask = None if usual and batch.valid is None else data["weights"]
         entropy_coef = self._settings.entropy_coef * self._progress.remaining**self._settings.entropy_decay
-        data, reports = {**data, "entropy_coef": np.array(entropy_coef, np.float32)}, []
+        data, by_network = {**data, "entropy_coef": np.array(entropy_coef, np.float32)}, {}
         critic_inputs = data.pop("critic_inputs", data["inputs"])
         for network, own_state in zip(policy.networks, policy.split_state(state), strict=True):
             unused = {"critic": ("actions", "advantages", "masks"), "actor": ("returns",)}.get(network.name, ())
             own = {**data, "state": own_state}
             own |= {"inputs": critic_inputs} if network.name == "critic" else {"maps": maps if usual else None}
-            own = {name: array for name, array in own.items() if array is not None and name not in unused}
-            optimizer = self.optimizers[network.name]
-            reports.append([optimizer.step(own, mask=mask) for _ in range(steps_per_update(network, self._settings))])
-        return reports
+            by_network[network.name] = {k: array for k, array in own.items() if array is not None and k not in unused}
+        return by_network, mask
+
+    def _step_networks(self, inputs: dict[str, Any], mask: np.ndarray | None, later: int) -> list[list[Any]]:
+        """Return the reports of each network's steps, of which the critic leaves out its last `later`."""
+        counts = {"critic": self._settings.critic_steps - later}
+        return [
+            [optimizer.step(inputs[name], mask=mask) for _ in range(counts.get(name, 1))]
+            for name, optimizer in self._optimizers.items()
+        ]
+
+    def _critic_steps(self, inputs: Any, mask: np.ndarray | None, count: int) -> Callable[[], None]:
+        optimizer = self._optimizers["critic"]
+
+        def steps() -> None:
+            tensors = tf.nest.map_structure(tf.constant, inputs)  # once, instead of at each step
+            for _ in range(count):
+                optimizer.step(tensors, mask=mask)
+
+        return steps
 
     def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
         if self._replicas.num_workers == 1:

@@ -30,10 +30,6 @@ class Progress:
         self.rate_factor = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE) / first
 
 
-def steps_per_update(network: Network, settings: Settings) -> int:
-    return settings.critic_steps if network.name == "critic" else 1
-
-
 def build_optimizer(
     network: Network, actions: ActionCodec, settings: Settings, progress: Progress
 ) -> KfacOptimizer | RmsProp:

@@ -15,7 +15,7 @@ from acktr.policies.weights import Weights
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
-    "elu": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),  # np.where takes several times as long
 }
 _NO_LOG_STD = np.zeros(0, np.float32)
 

@@ -1,21 +1,24 @@
 """The actor and the critic, with the encodings on either side of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import Space
 
+from acktr.background import JobQueue
 from acktr.config.memory import check_memory
 from acktr.config.settings import Settings, network_settings
+from acktr.curvature.variables import backing
 from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.normalization import Total
 from acktr.envs.spaces import first_not_finite, row
 from acktr.errors import InputError
 from acktr.policies.actions import ActionCodec
 from acktr.policies.centering import PixelScaling
-from acktr.policies.inference import inference_for, input_specs
+from acktr.policies.inference import NumpyInference, inference_for, input_specs
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, custom_models, seeded_initializers
@@ -39,6 +42,8 @@ class Policy:
                 "critic_extra_inputs needs the built-in dense network, with no images or LSTM. Turn it off."
             )
         self.networks, self._inference = [], []
+        self._critic_queue = JobQueue("acktr-critic")
+        self._critic_work: Future[None] | None = None
         with seeded_initializers(rng):
             self.custom_models = [] if network is None else custom_models(network, len(names))
             trunks = [CustomTrunk(self.observations, self.scaling, model) for model in self.custom_models]
@@ -62,10 +67,36 @@ class Policy:
 
     @property
     def variables(self) -> list[Any]:
+        self.wait_for_critic()
         return [variable for network in self.networks for variable in network.variables]
+
+    @property
+    def acts_without_critic(self) -> bool:
+        """Whether the critic is a dense network on the host, and shares no variable with the rest."""
+        on_host = "CPU" in backing(self.networks[-1].variables[0]).device
+        return len(self.networks) == 2 and isinstance(self._inference[-1], NumpyInference) and on_host
+
+    def change_critic_in_background(self, change: Callable[[], object]) -> None:
+        """Run `change` in a thread. Whatever reads the critic waits for it, so no result depends on its timing."""
+
+        def job() -> None:
+            with tf.device("CPU"):  # the caller's device scope does not reach this thread
+                change()
+                self._inference[-1].sync()
+
+        self._critic_work = self._critic_queue.submit(job)
+
+    def wait_for_critic(self) -> None:
+        if self._critic_work is not None and (error := self._critic_work.exception()) is not None:
+            self._critic_work = None  # raised once, so that the agent can still be saved
+            raise error
+
+    def close(self) -> None:
+        self._critic_queue.close()
 
     def sync(self, *, actor_only: bool = False) -> None:
         """Bring the host's copies up to date. Call it whenever the variables have changed."""
+        self.wait_for_critic()
         for inference in self._inference[: 1 if actor_only else None]:
             inference.sync()
         self.log_std = self._inference[0].log_std
@@ -91,6 +122,7 @@ class Policy:
         return Heads(results[0][0].outputs, results[-1][0].values), np.concatenate([part for _, part in results], 1)
 
     def values(self, inputs: Sequence[np.ndarray], state: np.ndarray | None, episode_steps: Any = None) -> np.ndarray:
+        self.wait_for_critic()
         return self._inference[-1](self.critic_inputs(inputs, episode_steps), self.split_state(state)[-1])[0].values
 
     def critic_inputs(self, inputs: Sequence[np.ndarray], episode_steps: np.ndarray | None) -> list[np.ndarray]:
