@@ -96,7 +96,7 @@ class Settings:
 
     critic_steps: int = _setting(2, "separate critic", "its steps on each batch", low=1)
     async_critic: bool = _setting(
-        False, "separate critic", "take its later steps during the next rollout; the weights come out the same"
+        False, "separate critic", "take its steps during the next rollout; the weights come out the same"
     )
     critic_learning_rate: float = _setting(0.3, "separate critic", "its learning_rate", above=0)
     critic_max_kl: float = _setting(0.003, "separate critic", "its max_kl", above=0)

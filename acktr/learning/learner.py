@@ -1,7 +1,7 @@
 """One update: from a batch of experience to a step of each network."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +59,7 @@ class Learner:
         return self._optimizers
 
     def update(self, batch: Batch, steps_before: int, remaining: float, *, overlap: bool = False) -> UpdateReport:
-        """With `overlap`, the critic's steps after its first may still be under way when this returns."""
+        """With `overlap`, the critic's steps may still be under way when this returns."""
         policy, settings, total = self._policy, self._settings, self._replicas.total_over_workers
         policy.wait_for_critic()
         valid = batch.counted.ravel()
@@ -90,32 +90,35 @@ class Learner:
         policy.uses_masks |= "masks" in data
         region = TrustRegion(policy, data, estimates.states, total, known.outputs if known else None)
         limit = settings.kl_limit * settings.max_kl * remaining**settings.max_kl_decay
+        # New normalisers have changed the critic's values, so its loss is known only once it steps.
+        defer_critic = overlap and self._may_overlap and not new_normalizers
         with region.enforced(limit if settings.optimizer == "kfac" else 0):
             inputs_by_network, mask = self._network_inputs(batch, data, estimates, known.maps if known else None)
-            later = settings.critic_steps - 1 if overlap and self._may_overlap else 0
-            reports = self._step_networks(inputs_by_network, mask, later)
+            critic_inputs = inputs_by_network.pop("critic") if defer_critic else None
+            reports = [self._step_network(name, own, mask) for name, own in inputs_by_network.items()]
         self._progress.adapt(region.measured_kl, settings)
         if not new_normalizers:
             policy.observe(arrays, valid, total)
 
-        actor, critic = reports[0][0], reports[-1][0]
+        actor, values = reports[0][0], estimates.values.ravel()
+        value_loss = np.mean(weights * (values - returns) ** 2) if defer_critic else reports[-1][0].aux["value_loss"]
         fresh = 1 - settings.momentum if settings.optimizer == "kfac" else 1
         report = UpdateReport(
             steps=steps_before + int(count),
             episodes=self._all_episodes(batch.episodes),
             policy_loss=float(actor.aux["policy_loss"]),
-            value_loss=float(critic.aux["value_loss"]),
+            value_loss=float(value_loss),
             entropy=float(actor.aux["entropy"]),
             predicted_kl=actor.kl * (region.share / fresh) ** 2,
             measured_kl=region.measured_kl,
             clip_factor=actor.clip * region.share,
             learning_rate=actor.learning_rate / fresh,
-            explained_variance=explained_variance(estimates.values.ravel()[valid], returns[valid]),
+            explained_variance=explained_variance(values[valid], returns[valid]),
             skipped_steps=sum(optimizer.skipped_steps for optimizer in self.optimizers.values()),
             wait_seconds=sum(report.wait_seconds for steps in reports for report in steps),
         )
-        if later:
-            policy.change_critic_in_background(self._critic_steps(inputs_by_network["critic"], mask, later))
+        if defer_critic:
+            policy.change_critic_in_background(functools.partial(self._step_network, "critic", critic_inputs, mask))
         return report
 
     def get_state(self) -> dict[str, np.ndarray]:
@@ -208,23 +211,12 @@ class Learner:
             by_network[network.name] = {k: array for k, array in own.items() if array is not None and k not in unused}
         return by_network, mask
 
-    def _step_networks(self, inputs: dict[str, Any], mask: np.ndarray | None, later: int) -> list[list[Any]]:
-        """Return the reports of each network's steps, of which the critic leaves out its last `later`."""
-        counts = {"critic": self._settings.critic_steps - later}
-        return [
-            [optimizer.step(inputs[name], mask=mask) for _ in range(counts.get(name, 1))]
-            for name, optimizer in self._optimizers.items()
-        ]
-
-    def _critic_steps(self, inputs: Any, mask: np.ndarray | None, count: int) -> Callable[[], None]:
-        optimizer = self._optimizers["critic"]
-
-        def steps() -> None:
-            tensors = tf.nest.map_structure(tf.constant, inputs)  # once, instead of at each step
-            for _ in range(count):
-                optimizer.step(tensors, mask=mask)
-
-        return steps
+    def _step_network(self, name: str, inputs: Any, mask: np.ndarray | None) -> list[Any]:
+        """Return the report of each of its steps."""
+        count = self._settings.critic_steps if name == "critic" else 1
+        if count > 1 and self._may_overlap:
+            inputs = tf.nest.map_structure(tf.constant, inputs)  # once, instead of at each step
+        return [self._optimizers[name].step(inputs, mask=mask) for _ in range(count)]
 
     def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
         if self._replicas.num_workers == 1:
