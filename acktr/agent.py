@@ -13,13 +13,13 @@ import keras
 import numpy as np
 
 import acktr
-from acktr.blas import single_threaded_blas
 from acktr.callbacks import Callback, PrintProgress
+from acktr.compute.blas import single_threaded_blas
+from acktr.compute.replicas import Replicas
 from acktr.config.files import resolve_settings
 from acktr.config.memory import check_memory
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import Settings, family_of_preset
-from acktr.curvature.replicas import Replicas
 from acktr.envs.base import Envs
 from acktr.envs.sources import Source
 from acktr.envs.spaces import build_space, describe_space, interchangeable

@@ -8,23 +8,24 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
+from acktr.compute.replicas import Replicas
+from acktr.compute.state import Checkpointable, prefixed, section
+from acktr.compute.undo import Undo, remember
+from acktr.compute.variables import Variable, backing, checked_variables
 from acktr.curvature.averages import RunningAverages
-from acktr.curvature.collection import LayerCollection
 from acktr.curvature.distributions import Bernoulli, Categorical, Distribution, Normal
-from acktr.curvature.layers import AmbiguousRegistrationError, Layer
+from acktr.curvature.graph.collection import LayerCollection
+from acktr.curvature.graph.layers import AmbiguousRegistrationError, Layer
+from acktr.curvature.graph.records import Record
+from acktr.curvature.graph.search import find_records, register_layers, register_records
+from acktr.curvature.graph.subgraph import SubGraph
+from acktr.curvature.graph.tracing import Objective
 from acktr.curvature.probe import Measurement, Probe
-from acktr.curvature.records import Record
 from acktr.curvature.refresh import Refresher
-from acktr.curvature.replicas import Replicas
 from acktr.curvature.rules import adapted_damping
-from acktr.curvature.search import find_records, register_layers, register_records
 from acktr.curvature.settings import DampingAdaptation, KfacSettings
-from acktr.curvature.state import Checkpointable, prefixed, section
 from acktr.curvature.stepper import Move, Stepper
-from acktr.curvature.subgraph import SubGraph
 from acktr.curvature.summary import VariableStats, summary_table, unique_names, variable_stats
-from acktr.curvature.tracing import Objective
-from acktr.curvature.variables import Variable, backing, checked_variables
 
 __all__ = [
     "AmbiguousRegistrationError",
@@ -85,13 +86,20 @@ class KfacOptimizer(Checkpointable):
         self._refresher = Refresher(self.settings.async_refresh, replicas, device)
         self._stepper = Stepper(self.variables, self.settings, self._probe, device)
 
-    def step(self, *batch: Any, mask: Any = None) -> StepReport:
-        """Take one step on the batch. `mask`, [N] or [N, T], is 0 for what stays out of the statistics."""
+    def step(
+        self, *batch: Any, mask: Any = None, statistics: bool | None = None, refresh: bool | None = None
+    ) -> StepReport:
+        """Take one step on the batch. `mask`, [N] or [N, T], is 0 for what stays out of the statistics.
+
+        `statistics` and `refresh` overrule `stats_period` and `refresh_period` for this step, except that the first
+        of each cannot be left out.
+        """
         if not tf.executing_eagerly():
             raise RuntimeError(
                 "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
             )
-        with_statistics = self.steps % self.settings.stats_period == 0
+        due = self.steps % self.settings.stats_period == 0
+        with_statistics = (due if statistics is None else statistics) or not self._averages.estimates
         if not (with_statistics or self._probe.blocks):  # restored between two such steps
             self._probe.find_blocks(batch, mask)
         measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, with_statistics)
@@ -102,7 +110,7 @@ class KfacOptimizer(Checkpointable):
             if self.steps < self.settings.cold_steps:
                 move = self._stepper.cold_step(measured, self.steps)
             else:
-                waited = self._refresh_if_due()
+                waited = self._refresh_if_due(refresh)
                 move = self._stepper.natural_step(measured, self._refresher.basis, self.damping, self.steps)
                 rho = self._adapt_damping(measured, move)
         damping = self.damping
@@ -111,6 +119,7 @@ class KfacOptimizer(Checkpointable):
         else:
             self.skipped_steps += 1
             self._probe.undo(measured)
+            self._stepper.forget_step()
         return StepReport(
             loss=measured.loss,
             kl=move.kl,
@@ -124,6 +133,16 @@ class KfacOptimizer(Checkpointable):
             wait_seconds=waited,
             aux=measured.aux,
         )
+
+    def shorten(self, share: float) -> None:
+        """Keep only `share`, from 0 to 1, of the last step. Calls multiply."""
+        if not 0 <= share <= 1:
+            raise ValueError(f"share must be from 0 to 1, but is {share}.")
+        self._stepper.shorten(share)
+
+    def restore_point(self) -> Undo:
+        """Return a function that puts back everything but the weights, as it is now. It copies no array."""
+        return remember(self, self._averages, self._refresher, self._stepper)
 
     @property
     def damping(self) -> float:
@@ -165,6 +184,7 @@ class KfacOptimizer(Checkpointable):
         self._refresher.due = int(counters["refresh_due"])
         self._adapted_damping = float(counters["adapted_damping"]) if self.settings.adapt_damping else None
         self._stepper.set_velocity(velocity)
+        self._stepper.forget_step()
         self._averages.estimates = section("statistics", state)
         self._averages.weights = {name: float(weight) for name, weight in section("statistics_weight", state).items()}
         self._refresher.restore(section("basis", state), section("pending_basis", state))
@@ -180,8 +200,8 @@ class KfacOptimizer(Checkpointable):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _refresh_if_due(self) -> float:
-        if self.steps < self._refresher.due:
+    def _refresh_if_due(self, asked: bool | None) -> float:
+        if self._refresher.basis and not (self.steps >= self._refresher.due if asked is None else asked):
             return 0.0
         if not self._refresher.basis:
             self._stepper.set_velocity(None)  # the cold steps' velocity is in other units

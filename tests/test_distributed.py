@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from acktr import ACKTR, evaluate, kfac
 from acktr.cli.main import main
+from acktr.compute.replicas import Replicas
 from acktr.curvature.averages import RunningAverages
-from acktr.curvature.replicas import Replicas
 from common.commands import finish, log_problems, logged_steps, start_python, wait_until
 from common.dense import flat
 from common.reference_models import IMMEDIATE, build_optimizer, load_case

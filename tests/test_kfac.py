@@ -215,7 +215,7 @@ def test_the_thread_stops(how):
 
 
 def test_a_busy_worker_does_not_keep_the_process_alive():
-    code = "import time; from acktr.background import JobQueue\n"
+    code = "import time; from acktr.compute.background import JobQueue\n"
     code += "queue = JobQueue('sleeper'); queue.submit(lambda: time.sleep(999))"
     assert subprocess.run([sys.executable, "-c", code], timeout=120, capture_output=True).returncode == 0
 

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from acktr.chatter import without_chatter
 from acktr.cli.parser import count
 from acktr.cli.startup import load_tensorflow
+from acktr.compute.chatter import without_chatter
 from acktr.errors import InputError, check_choice
 
 _STRATEGIES = ("mirrored", "multi-worker", "tpu")

@@ -4,8 +4,8 @@ import os
 import sys
 from pathlib import Path
 
-from acktr.chatter import without_chatter
 from acktr.cli.main import main
+from acktr.compute.chatter import without_chatter
 from acktr.config.settings import family_of_preset
 from acktr.suites.catalogue import task_of
 from acktr.suites.jobs import Job

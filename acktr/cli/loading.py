@@ -25,7 +25,7 @@ def load_agent(arguments: argparse.Namespace) -> "ACKTR":
 def play_episodes(
     agent: "ACKTR", arguments: argparse.Namespace, render_mode: str | None = None, **options: Any
 ) -> "Evaluation":
-    from acktr.chatter import without_chatter
+    from acktr.compute.chatter import without_chatter
     from acktr.envs.sources import Source
     from acktr.runners.evaluation import MAX_STEPS, evaluate
 

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from acktr.cli.parser import count
+from acktr.compute.cores import usable_cores
 from acktr.config.memory import memory_limit
 from acktr.config.parsing import parse_count
-from acktr.cores import usable_cores
 from acktr.errors import InputError, RunError
 from acktr.saving.archive import atomic_file
 from acktr.suites.catalogue import SUITES, Suite, find_suite

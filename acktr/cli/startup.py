@@ -2,7 +2,7 @@
 
 import os
 
-from acktr.chatter import without_chatter
+from acktr.compute.chatter import without_chatter
 
 
 def load_tensorflow() -> None:

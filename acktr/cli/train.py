@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with devices.chosen(arguments):
         from acktr.agent import ACKTR
-        from acktr.chatter import without_chatter
+        from acktr.compute.chatter import without_chatter
         from acktr.runs.training import train_as_helper, train_run
 
         with without_chatter():

@@ -17,14 +17,16 @@ class RunningAverages:
 
     def update(self, statistics: Mapping[str, tuple[np.ndarray, float]]) -> None:
         """Add one batch's sums with their counts. A statistic with no examples stays as it is."""
+        self.estimates, self.weights = dict(self.estimates), dict(self.weights)
         for name, (total, count) in statistics.items():
             if name not in self.estimates:
                 self.estimates[name], self.weights[name] = np.zeros_like(total), 0.0
             if count > 0:
                 weight = self.weights[name] = self._decay * self.weights[name] + 1
-                estimate = self.estimates[name]
-                estimate *= 1 - 1 / weight
+                # A new array, so that a decomposition under way or a restore point can keep the old one.
+                estimate = self.estimates[name] * (1 - 1 / weight)
                 estimate += total * (1 / (weight * count))
+                self.estimates[name] = estimate
 
     def snapshot(self) -> Arrays:
         return {name: estimate.copy() for name, estimate in self.estimates.items()}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from acktr.blas import single_threaded_blas
+from acktr.compute.blas import single_threaded_blas
 from acktr.curvature.blocks import Arrays, Block, Eigensolver
 
 

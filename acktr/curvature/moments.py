@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from acktr.curvature.examples import Examples
-from acktr.curvature.layers import BroadcastUse, Geometry, LinearUse
+from acktr.curvature.graph.examples import Examples
+from acktr.curvature.graph.layers import BroadcastUse, Geometry, LinearUse
 
 
 def outer_sum(rows: tf.Tensor, diagonal: bool) -> tf.Tensor:

@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from acktr.compute.variables import Variable, key_of, size_of
 from acktr.curvature import moments
 from acktr.curvature.blocks import Block, Factor
-from acktr.curvature.examples import Examples
-from acktr.curvature.layers import Layer, LinearUse
-from acktr.curvature.patterns import RESHAPES, output_width
+from acktr.curvature.graph.examples import Examples
+from acktr.curvature.graph.layers import Layer, LinearUse
+from acktr.curvature.graph.patterns import RESHAPES, output_width
 from acktr.curvature.series import SeriesBlock
 from acktr.curvature.settings import KfacSettings
-from acktr.curvature.variables import Variable, key_of, size_of
 
 # The signal of one backward pass at a layer's output, or at a variable.
 Signals = Callable[[Any], tf.Tensor]

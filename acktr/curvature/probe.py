@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from acktr.curvature.batching import Piece, cut, join
+from acktr.compute.batching import Piece, cut, join, summed
+from acktr.compute.compiled import Compiled
+from acktr.compute.private import variables_in
+from acktr.compute.replicas import Replicas
+from acktr.compute.variables import Variable
 from acktr.curvature.blocks import Block
-from acktr.curvature.collection import LayerCollection
-from acktr.curvature.compiled import Compiled
-from acktr.curvature.replicas import Replicas
+from acktr.curvature.graph.collection import LayerCollection
+from acktr.curvature.graph.tracing import Objective, Trace, compute_dtype
 from acktr.curvature.series import SeriesBlock
 from acktr.curvature.settings import KfacSettings
-from acktr.curvature.tracing import Objective, Trace, compute_dtype
-from acktr.curvature.variables import Variable, variables_in
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Probe:
         ]
         arguments = self._arguments(rounds, step)
         self._state_before = self._read_state()
-        (*gradient, scalars, packed), outputs = self._total(functions, arguments)
+        (*gradient, scalars, packed), outputs = summed(self._replicas, functions, arguments)
         (loss, gradient_check), packed = np.asarray(scalars), np.asarray(packed)
         finite = bool(np.isfinite(loss + gradient_check) and np.isfinite(packed).all())
         statistics = self._unpack(packed) if with_statistics else {}
@@ -78,14 +79,16 @@ class Probe:
     def loss(self, measurement: Measurement) -> float:
         """Return the loss on the same batch, at the weights as they are now."""
         with self._replaying(measurement):
-            (loss,), _ = self._total([self._loss] * len(measurement.rounds), self._arguments(measurement.rounds, 0))
+            (loss,), _ = summed(
+                self._replicas, [self._loss] * len(measurement.rounds), self._arguments(measurement.rounds, 0)
+            )
         return float(loss)
 
     def curvature(self, measurement: Measurement, first: list[tf.Tensor], second: list[tf.Tensor]) -> np.ndarray:
         """Return the 2 × 2 matrix of xᵀFy, with F the exact Fisher of the same batch."""
         arguments = [[(piece.batch, piece.mask, first, second) for piece in pieces] for pieces in measurement.rounds]
         with self._replaying(measurement):
-            (packed,), _ = self._total([self._products] * len(arguments), arguments)
+            (packed,), _ = summed(self._replicas, [self._products] * len(arguments), arguments)
         packed = np.asarray(packed, np.float64)
         return packed[:4].reshape(2, 2) / max(packed[4], 1)
 
@@ -100,17 +103,6 @@ class Probe:
             return piece.batch, piece.mask, np.array(len(piece.rows) / size, self._dtype.as_numpy_dtype), seed
 
         return [[arguments(piece) for piece in pieces] for pieces in rounds]
-
-    def _total(self, functions: Sequence[Any], arguments: list[list[Any]]) -> tuple[list[tf.Tensor], list[Any]]:
-        """Return the sums over pieces and replicas. Whatever is measured passes through here, and so is agreed."""
-        sums: list[list[tf.Tensor]] = []
-        outputs = []
-        for function, per_replica in zip(functions, arguments, strict=True):
-            results = function(per_replica)
-            outputs += [aux for _, aux in results]
-            fresh = [tensors for tensors, _ in results]
-            sums = [list(map(_add, old, new)) for old, new in zip(sums, fresh, strict=True)] if sums else fresh
-        return self._replicas.total(sums), outputs
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         return self._replicas.spread(Compiled(function, jit_compile=self._settings.jit_compile))
@@ -178,13 +170,6 @@ class Probe:
 def _assign(values: list[tuple[tf.Variable, tf.Tensor]]) -> None:
     for variable, value in values:
         variable.assign(value)
-
-
-def _add(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    if second.shape == [0]:  # a piece without statistics
-        return first
-    with tf.device(first.device):
-        return first + second
 
 
 def _series_lengths(blocks: Sequence[Block]) -> list[int]:

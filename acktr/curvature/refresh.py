@@ -9,11 +9,11 @@ from concurrent.futures import Future
 import numpy as np
 import tensorflow as tf
 
-from acktr.background import JobQueue
+from acktr.compute.background import JobQueue
+from acktr.compute.replicas import Replicas
 from acktr.curvature.averages import RunningAverages
 from acktr.curvature.blocks import Arrays, Block
 from acktr.curvature.eigen import decompose, diagonal_eigh
-from acktr.curvature.replicas import Replicas
 
 
 class Refresher:
@@ -35,7 +35,7 @@ class Refresher:
     def refresh(self, blocks: Sequence[Block], averages: RunningAverages, damping: float) -> float:
         """Return the seconds spent waiting."""
         start = time.perf_counter()
-        job = functools.partial(decompose, blocks, averages.snapshot(), damping)
+        job = functools.partial(decompose, blocks, averages.estimates, damping)
         if not self._in_background or not self.basis:
             basis = self._outcome(job)
             self._install(basis if basis or self.basis else job(diagonal_eigh))

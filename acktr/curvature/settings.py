@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from acktr.curvature.layers import check_approximation
+from acktr.curvature.graph.layers import check_approximation
 from acktr.errors import InputError, check_choice, suggestion
 
 Schedule = float | Callable[[int], Any]  # a number, or a function of the steps taken so far

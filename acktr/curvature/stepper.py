@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from acktr.compute.compiled import Compiled
+from acktr.compute.variables import Variable, backing
 from acktr.curvature import rules
-from acktr.curvature.compiled import Compiled
+from acktr.curvature.graph.tracing import compute_dtype
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.rules import Vector
 from acktr.curvature.settings import KfacSettings
-from acktr.curvature.tracing import compute_dtype
-from acktr.curvature.variables import Variable, backing
 
 Basis = Mapping[str, tf.Tensor]
 
@@ -41,6 +41,8 @@ class Stepper:
         self._cold = self._compile(self._propose_cold)
         self._natural = self._compile(self._propose_solved if settings.solves_step else self._propose_clipped)
         self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
+        self._shorten = Compiled(self._move_back)
+        self._start: Vector = []  # the weights before the last step
         self.set_velocity(None)
 
     def set_velocity(self, arrays: Sequence[np.ndarray] | None) -> None:
@@ -48,6 +50,19 @@ class Stepper:
         values = arrays or [np.zeros(weight.shape) for weight in self._weights]
         with tf.device(self._device):
             self.velocity = [tf.identity(array.astype(self._dtype.as_numpy_dtype)) for array in values]
+
+    def shorten(self, share: float) -> None:
+        """Keep only `share` of the last step."""
+        if self._start:
+            self._shorten(self._start, self._array(share))
+
+    def forget_step(self) -> None:
+        """Leave nothing for `shorten` to take back."""
+        self._start = []
+
+    def _move_back(self, start: Vector, share: tf.Tensor) -> None:
+        for weight, old in zip(self._weights, start, strict=True):
+            weight.assign(old + tf.cast(share, old.dtype) * (weight.read_value() - old))
 
     def cold_step(self, measurement: Measurement, step: int) -> Move:
         settings = self._settings
@@ -93,7 +108,7 @@ class Stepper:
         damping: float,
     ) -> Move:
         numbers = self._array([rate, momentum, math.inf if bound is None else bound, damping])
-        velocity, outcome = function(vector, self.velocity, basis, numbers)
+        self._start, velocity, outcome = function(vector, self.velocity, basis, numbers)
         finite, clip, squared_norm, predicted = np.asarray(outcome).tolist()
         if not finite:
             return Move(False)
@@ -121,11 +136,12 @@ class Stepper:
 
         def apply(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
             with tf.device(self._device):
-                weights = [tf.cast(weight.read_value(), self._dtype) for weight in self._weights] if decay else []
+                start = [weight.read_value() for weight in self._weights]
+                weights = [tf.cast(weight, self._dtype) for weight in start] if decay else []
                 changes, velocity, outcome = compute(vector, velocity, basis, numbers, weights)
             for weight, change in zip(self._weights, changes, strict=True):
                 weight.assign_sub(tf.cast(change, weight.dtype))
-            return velocity, outcome
+            return start, velocity, outcome
 
         return Compiled(apply)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from acktr.compute.variables import Variable, name_of
 from acktr.curvature.blocks import Arrays, Block
-from acktr.curvature.variables import Variable, name_of
 
 
 @dataclass(frozen=True)

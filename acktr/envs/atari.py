@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from acktr.cores import usable_cores
+from acktr.compute.cores import usable_cores
 from acktr.envs.base import Envs, Step
 
 # The keywords of an Atari id that ALE's vector environment also takes.

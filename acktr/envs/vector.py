@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from acktr.chatter import without_chatter
-from acktr.cores import usable_cores
+from acktr.compute.chatter import without_chatter
+from acktr.compute.cores import usable_cores
 from acktr.envs.base import Envs, Step
 from acktr.envs.masks import MASK_KEY, find_mask, flat_mask
 from acktr.envs.spaces import map_leaves

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from acktr.compute.replicas import Replicas
+from acktr.compute.state import prefixed, section
 from acktr.config.settings import Settings
-from acktr.curvature.replicas import Replicas
-from acktr.curvature.state import prefixed, section
 from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.normalization import RewardScaler, batch_moments
 from acktr.envs.spaces import first_not_finite

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from acktr import kfac
 from acktr.config.settings import Settings
+from acktr.learning.distribution import ActionDistribution
 from acktr.policies.actions import ActionCodec
-from acktr.policies.distribution import ActionDistribution
 from acktr.policies.network import Network
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from acktr.curvature.compiled import call_flat
-from acktr.curvature.variables import backing
+from acktr.compute.private import call_flat
+from acktr.compute.variables import backing
+from acktr.compute.weights import Weights
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk
-from acktr.policies.weights import Weights
 
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import Space
 
-from acktr.background import JobQueue
+from acktr.compute.background import JobQueue
+from acktr.compute.variables import backing
+from acktr.compute.weights import Weights
 from acktr.config.memory import check_memory
 from acktr.config.settings import Settings, network_settings
-from acktr.curvature.variables import backing
 from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.normalization import Total
 from acktr.envs.spaces import first_not_finite, row
@@ -22,7 +23,6 @@ from acktr.policies.inference import NumpyInference, inference_for, input_specs
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, custom_models, seeded_initializers
-from acktr.policies.weights import Weights
 
 
 class Policy:

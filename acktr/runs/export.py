@@ -11,7 +11,7 @@ import tensorflow as tf
 from gymnasium import Space, spaces
 
 from acktr.agent import ACKTR
-from acktr.curvature.variables import backing
+from acktr.compute.variables import backing
 from acktr.envs.masks import MASK_KEY
 from acktr.envs.normalization import CLIP
 from acktr.envs.spaces import leaves, nest

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from acktr.curvature import replicas
+from acktr.compute import replicas
 from acktr.runs.training import exit_now
 
 _ADVICE = "The last checkpoint is whole. Run `acktr resume DIR --strategy multi-worker` on every worker."

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from acktr.compute.cores import usable_cores
 from acktr.config.files import read_config, resolve_settings
 from acktr.config.parsing import parse_settings
-from acktr.cores import usable_cores
 from acktr.errors import InputError
 from acktr.runs.curves import NO_DIFFERENCE
 from acktr.runs.directory import RunDirectory

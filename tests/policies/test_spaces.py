@@ -10,8 +10,8 @@ from scipy import stats
 from acktr import ACKTR, evaluate
 from acktr.callbacks import Evaluate
 from acktr.errors import InputError
+from acktr.learning.distribution import ActionDistribution
 from acktr.policies.actions import ActionCodec
-from acktr.policies.distribution import ActionDistribution
 from acktr.runs.export import export
 from common.toy_envs import Bandit, Masked, Memory
 

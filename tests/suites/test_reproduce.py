@@ -10,8 +10,8 @@ from acktr import ACKTR, evaluate
 from acktr.cli import job as worker
 from acktr.cli import reproduce
 from acktr.cli.main import main
+from acktr.compute.cores import usable_cores
 from acktr.config.files import resolve_settings
-from acktr.cores import usable_cores
 from acktr.suites.catalogue import SUITES, find_suite, task_of
 from acktr.suites.jobs import Job, run_jobs
 from acktr.suites.report import confidence_interval, table

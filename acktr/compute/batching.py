@@ -1,12 +1,13 @@
 """Cutting a batch into the pieces that are run one after another on each replica."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from acktr.curvature.replicas import Replicas
+from acktr.compute.replicas import Replicas
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,30 @@ def cut(
     if len({tuple(piece.with_statistics for piece in column) for column in columns}) > 1:
         raise ValueError(f"{start} examples are too few to cut alike on {len(shards)} replicas. Use a larger batch.")
     return [list(pieces) for pieces in zip(*columns, strict=True)]
+
+
+def summed(
+    replicas: Replicas, functions: Sequence[Any], arguments: list[list[Any]]
+) -> tuple[list[tf.Tensor], list[Any]]:
+    """Run each round's function, which gives (tensors, aux) for each replica. Return the tensors' sums, and every aux.
+
+    Whatever is measured passes through here, and so all workers agree on it.
+    """
+    sums: list[list[tf.Tensor]] = []
+    outputs = []
+    for function, per_replica in zip(functions, arguments, strict=True):
+        results = function(per_replica)
+        outputs += [aux for _, aux in results]
+        fresh = [tensors for tensors, _ in results]
+        sums = [list(map(_add, old, new)) for old, new in zip(sums, fresh, strict=True)] if sums else fresh
+    return replicas.total(sums), outputs
+
+
+def _add(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    if second.shape == [0]:  # a piece without statistics
+        return first
+    with tf.device(first.device):
+        return first + second
 
 
 def join(pieces: list[Piece], outputs: list[Any]) -> Any:

@@ -69,8 +69,3 @@ def checked_variables(variables: Iterable[Variable]) -> tuple[Variable, ...]:
         if not backing(variable).dtype.is_floating:
             raise ValueError(f"{name_of(variable)} is {variable.dtype}, which has no gradient. Leave it out.")
     return distinct
-
-
-def variables_in(graph: tf.Graph) -> list[tf.Variable]:
-    """Return the variables that the graph being traced has used so far."""
-    return list(graph._watched_variables)  # the public `graph.variables` is filled only when tracing ends

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from acktr.curvature.compiled import Compiled
-from acktr.curvature.variables import Variable, backing
+from acktr.compute.compiled import Compiled
+from acktr.compute.variables import Variable, backing
 
 
 class Weights:

@@ -3,16 +3,13 @@
 Matching arguments to a trace costs TensorFlow far more than a small network's arithmetic does.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-
-def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
-    """Call a concrete function on its tensor arguments, flattened, with no checks."""
-    return function._call_flat(list(tensors), function.captured_inputs)
+from acktr.compute.private import call_flat
 
 
 class Compiled:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from acktr.curvature.variables import Variable, backing, handle_in
+from acktr.compute.variables import Variable, backing, handle_in
 
 RELAY_OPS = frozenset({"Identity", "ReadVariableOp", "Enter"})
 GRADIENT_STOPS = frozenset(

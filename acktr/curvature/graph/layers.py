@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from acktr.curvature.variables import Variable, names_of
+from acktr.compute.variables import Variable, names_of
 from acktr.errors import check_choice
 
 _REDUCED = ("kron_in_diag", "kron_out_diag", "kron_both_diag")

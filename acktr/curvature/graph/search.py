@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from acktr.curvature.collection import LayerCollection
-from acktr.curvature.examples import check_folding
-from acktr.curvature.layers import AmbiguousRegistrationError, Layer
-from acktr.curvature.patterns import Matches, match_variable, output_width
-from acktr.curvature.records import Record, candidate_records, choose_records
-from acktr.curvature.subgraph import GRADIENT_STOPS, SubGraph
-from acktr.curvature.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of, variables_in
+from acktr.compute.private import variables_in
+from acktr.compute.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
+from acktr.curvature.graph.collection import LayerCollection
+from acktr.curvature.graph.examples import check_folding
+from acktr.curvature.graph.layers import AmbiguousRegistrationError, Layer
+from acktr.curvature.graph.patterns import Matches, match_variable, output_width
+from acktr.curvature.graph.records import Record, candidate_records, choose_records
+from acktr.curvature.graph.subgraph import GRADIENT_STOPS, SubGraph
 
 
 class _Fallbacks:

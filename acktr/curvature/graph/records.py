@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from acktr.curvature.layers import BroadcastUse, LinearUse
-from acktr.curvature.patterns import ADDS, ARITHMETIC, RESHAPES, Matches, output_width
-from acktr.curvature.subgraph import SubGraph
-from acktr.curvature.variables import Variable, key_of, keys_of, size_of
+from acktr.compute.variables import Variable, key_of, keys_of, size_of
+from acktr.curvature.graph.layers import BroadcastUse, LinearUse
+from acktr.curvature.graph.patterns import ADDS, ARITHMETIC, RESHAPES, Matches, output_width
+from acktr.curvature.graph.subgraph import SubGraph
 
 _SCALE_TO_SHIFT_OPS = 4  # the most elementwise ops that a normalisation layer puts between the two
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from acktr.compute.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
 from acktr.curvature.distributions import Distribution
-from acktr.curvature.layers import APPROXIMATIONS, BroadcastUse, Geometry, Layer, LinearUse, check_approximation
-from acktr.curvature.subgraph import SubGraph
-from acktr.curvature.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
+from acktr.curvature.graph.layers import APPROXIMATIONS, BroadcastUse, Geometry, Layer, LinearUse, check_approximation
+from acktr.curvature.graph.subgraph import SubGraph
 
 
 class LayerCollection:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import tensorflow as tf
 
-from acktr.curvature.examples import count_steps_outside
-from acktr.curvature.layers import BroadcastUse, Geometry, LinearUse
-from acktr.curvature.subgraph import SubGraph
-from acktr.curvature.variables import Variable, handle_in, name_of
+from acktr.compute.variables import Variable, handle_in, name_of
+from acktr.curvature.graph.examples import count_steps_outside
+from acktr.curvature.graph.layers import BroadcastUse, Geometry, LinearUse
+from acktr.curvature.graph.subgraph import SubGraph
 
 # These keep the elements and their row-major order.
 RESHAPES = frozenset({"Identity", "ReadVariableOp", "Cast", "Reshape", "ExpandDims", "Squeeze"})

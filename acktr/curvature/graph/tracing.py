@@ -6,14 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from acktr.curvature.batching import count_examples
-from acktr.curvature.collection import LayerCollection
+from acktr.compute.batching import count_examples
+from acktr.compute.variables import Variable, handle_in, key_of, names_of
 from acktr.curvature.distributions import Distribution
-from acktr.curvature.examples import Examples, count_steps_outside
+from acktr.curvature.graph.collection import LayerCollection
+from acktr.curvature.graph.examples import Examples, count_steps_outside
+from acktr.curvature.graph.search import search
 from acktr.curvature.planning import Moment, Plan, Signals
-from acktr.curvature.search import search
 from acktr.curvature.settings import KfacSettings
-from acktr.curvature.variables import Variable, handle_in, key_of, names_of
 
 Objective = Callable[..., Any]
 

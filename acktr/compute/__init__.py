@@ -1,0 +1,1 @@
+"""What any TensorFlow program here needs: compiled calls, variables, replicas, saved state, threads and cores."""

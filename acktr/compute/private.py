@@ -1,0 +1,16 @@
+"""The only uses of TensorFlow's private names. pyproject.toml allows only the releases on which they were tested."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+
+def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """Call a concrete function on its tensor arguments, flattened, without the public call's slow checks."""
+    return function._call_flat(list(tensors), function.captured_inputs)
+
+
+def variables_in(graph: tf.Graph) -> list[tf.Variable]:
+    """Return the variables that the graph being traced has used so far."""
+    return list(graph._watched_variables)  # the public `graph.variables` is filled only when tracing ends

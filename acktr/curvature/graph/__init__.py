@@ -1,0 +1,1 @@
+"""Finding the layers in a traced objective."""
