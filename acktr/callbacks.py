@@ -5,28 +5,28 @@ import sys
 import time
 from collections import deque
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acktr.config.parsing import parse_count
+from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import MAX_STEPS, Evaluation, evaluate
-
-if TYPE_CHECKING:
-    from acktr.agent import ACKTR
-    from acktr.learning.learner import UpdateReport
 
 __all__ = ["Callback", "Evaluate", "PrintProgress", "StopAtReturn"]
 
 
 class Callback:
-    """Override any of these. Call `agent.stop()` to end training after the current update."""
+    """Override any of these. Call `agent.stop()` to end training after the current update.
 
-    def on_start(self, agent: "ACKTR") -> None:
+    `agent` is the `ACKTR`, and `report` its `UpdateReport`. They are typed `Any` so that an override may say so.
+    """
+
+    def on_start(self, agent: Any) -> None:
         """Before the first update of a `learn` call."""
 
-    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+    def on_update(self, agent: Any, report: Any) -> None:
         """After each update."""
 
-    def on_end(self, agent: "ACKTR") -> None:
+    def on_end(self, agent: Any) -> None:
         """After the last update, unless training raised an error."""
 
 
@@ -56,21 +56,21 @@ class Evaluate(Callback):
         self.history: list[tuple[int, Evaluation]] = []
         self.best_return = -math.inf
 
-    def on_start(self, agent: "ACKTR") -> None:
+    def on_start(self, agent: Agent) -> None:
         self._period = agent.steps // self._every
         if self._options["env"] is None:
             agent.make_env().close()  # if that cannot be done, say so before training
 
-    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+    def on_update(self, agent: Agent, report: Report) -> None:
         if agent.steps // self._every > self._period:
             self._period = agent.steps // self._every
             self._evaluate(agent)
 
-    def on_end(self, agent: "ACKTR") -> None:
+    def on_end(self, agent: Agent) -> None:
         if not self.history or self.history[-1][0] != agent.steps:
             self._evaluate(agent)
 
-    def _evaluate(self, agent: "ACKTR") -> None:
+    def _evaluate(self, agent: Agent) -> None:
         result = evaluate(agent, self._episodes, **self._options)
         self.history.append((agent.steps, result))
         self._stale += 1
@@ -90,7 +90,7 @@ class StopAtReturn(Callback):
         self._target = target
         self._recent: deque[float] = deque(maxlen=parse_count("episodes", episodes, 1))
 
-    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+    def on_update(self, agent: Agent, report: Report) -> None:
         self._recent.extend(episode.total_reward for episode in report.episodes)
         if len(self._recent) == self._recent.maxlen and sum(self._recent) / len(self._recent) >= self._target:
             agent.stop()
@@ -102,18 +102,18 @@ class PrintProgress(Callback):
     def __init__(self, seconds: float = 10.0) -> None:
         self._seconds = seconds
 
-    def on_start(self, agent: "ACKTR") -> None:
+    def on_start(self, agent: Agent) -> None:
         self._last = (time.monotonic(), agent.steps)
 
-    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+    def on_update(self, agent: Agent, report: Report) -> None:
         if time.monotonic() - self._last[0] >= self._seconds:
             self._print(agent)
 
-    def on_end(self, agent: "ACKTR") -> None:
+    def on_end(self, agent: Agent) -> None:
         if agent.steps > self._last[1]:
             self._print(agent)
 
-    def _print(self, agent: "ACKTR") -> None:
+    def _print(self, agent: Agent) -> None:
         (then, steps), self._last = self._last, (time.monotonic(), agent.steps)
         speed = (agent.steps - steps) / (self._last[0] - then)
         left = round(max(agent.target_steps - agent.steps, 0) / speed) if speed else 0

@@ -1,16 +1,12 @@
 """The live progress bar."""
 
 import math
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from acktr.callbacks import Callback
-
-if TYPE_CHECKING:
-    from acktr.agent import ACKTR
-    from acktr.learning.learner import UpdateReport
+from acktr.protocols import Agent, Report
 
 
 class ProgressBar(Callback):
@@ -25,10 +21,10 @@ class ProgressBar(Callback):
             refresh_per_second=2,
         )
 
-    def on_start(self, agent: "ACKTR") -> None:
+    def on_start(self, agent: Agent) -> None:
         self._task = self.display.add_task("", total=agent.target_steps, completed=agent.steps, speed="-", recent="-")
 
-    def on_update(self, agent: "ACKTR", report: "UpdateReport") -> None:
+    def on_update(self, agent: Agent, report: Report) -> None:
         speed = self.display.tasks[0].speed
         recent = "-" if math.isnan(agent.recent_return) else f"{agent.recent_return:,.2f}"
         self.display.update(self._task, completed=agent.steps, speed=f"{speed:,.0f}" if speed else "-", recent=recent)

@@ -1,0 +1,56 @@
+"""What callbacks, evaluation and the writing of a run need of an agent, so that none of them imports `agent.py`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import gymnasium
+
+from acktr.config.settings import Settings
+
+
+class Report(Protocol):
+    """The part of an `UpdateReport` that is not a statistic of the update."""
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def episodes(self) -> Sequence[Any]: ...
+
+    @property
+    def skipped_steps(self) -> int: ...
+
+    @property
+    def wait_seconds(self) -> float: ...
+
+
+class Agent(Protocol):
+    """The part of `ACKTR` that is used from below it."""
+
+    metadata: dict[str, Any]
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def episodes(self) -> int: ...
+
+    @property
+    def target_steps(self) -> int: ...
+
+    @property
+    def recent_return(self) -> float: ...
+
+    @property
+    def policy(self) -> Any: ...
+
+    def make_env(self, render_mode: str | None = None) -> gymnasium.Env: ...
+
+    def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None) -> None: ...
+
+    def stop(self) -> None: ...
