@@ -15,11 +15,11 @@ from acktr.compute.variables import Variable, backing, checked_variables
 from acktr.curvature.averages import RunningAverages
 from acktr.curvature.distributions import Bernoulli, Categorical, Distribution, Normal
 from acktr.curvature.graph.collection import LayerCollection
-from acktr.curvature.graph.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.graph.records import Record
 from acktr.curvature.graph.search import find_records, register_layers, register_records
 from acktr.curvature.graph.subgraph import SubGraph
 from acktr.curvature.graph.tracing import Objective
+from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.refresh import Refresher
 from acktr.curvature.rules import adapted_damping

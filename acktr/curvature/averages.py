@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from acktr.curvature.blocks import Arrays
+from acktr.curvature.blocks.block import Arrays
 
 
 class RunningAverages:

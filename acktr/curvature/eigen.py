@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from acktr.compute.blas import single_threaded_blas
-from acktr.curvature.blocks import Arrays, Block, Eigensolver
+from acktr.curvature.blocks.block import Arrays, Block, Eigensolver
 
 
 def checked_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

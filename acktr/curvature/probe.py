@@ -1,6 +1,7 @@
 """Running the objective over all pieces and replicas, and adding up what it measures."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ from acktr.compute.compiled import Compiled
 from acktr.compute.private import variables_in
 from acktr.compute.replicas import Replicas
 from acktr.compute.variables import Variable
-from acktr.curvature.blocks import Block
+from acktr.curvature.blocks.block import Block
+from acktr.curvature.blocks.series import SeriesBlock
 from acktr.curvature.graph.collection import LayerCollection
 from acktr.curvature.graph.tracing import Objective, Trace, compute_dtype
-from acktr.curvature.series import SeriesBlock
 from acktr.curvature.settings import KfacSettings
 
 
@@ -41,6 +42,7 @@ class Probe:
         self, objective: Objective, variables: Sequence[Variable], settings: KfacSettings, replicas: Replicas
     ) -> None:
         self._objective, self._variables, self._settings, self._replicas = objective, variables, settings, replicas
+        LayerCollection(settings.approximations)  # a wrong name is refused now, not at the first step
         self._dtype = compute_dtype(variables)
         self.blocks: list[Block] = []
         self.shapes: dict[str, tuple[int, ...]] = {}  # of every statistic
@@ -126,7 +128,8 @@ class Probe:
             return [*gradient, scalars, tf.zeros([0], self._dtype)], trace.aux
         statistics = trace.statistics(plan, self._settings.estimation_mode, seed)
         if not self.blocks:
-            self.blocks, self.shapes = plan.blocks, {name: tuple(s.shape) for name, (s, _) in statistics.items()}
+            self.shapes = {name: tuple(total.shape) for name, (total, _) in statistics.items()}
+            self.blocks = plan.blocks  # last, so that an interruption leaves both or neither in force
         if _series_lengths(plan.blocks) != _series_lengths(self.blocks):
             raise ValueError(
                 "A series block needs sequences of one length. Pad them and pass a mask, or use kron_indep."
@@ -142,7 +145,7 @@ class Probe:
     def _unpack(self, packed: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
         statistics, start = {}, 0
         for name, shape in self.shapes.items():
-            end = start + shape[0] ** len(shape)
+            end = start + math.prod(shape)
             statistics[name] = (packed[start:end].reshape(shape), float(packed[end]))
             start = end + 1
         return statistics

@@ -12,7 +12,7 @@ import tensorflow as tf
 from acktr.compute.background import JobQueue
 from acktr.compute.replicas import Replicas
 from acktr.curvature.averages import RunningAverages
-from acktr.curvature.blocks import Arrays, Block
+from acktr.curvature.blocks.block import Arrays, Block
 from acktr.curvature.eigen import decompose, diagonal_eigh
 
 

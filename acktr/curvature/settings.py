@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from acktr.curvature.graph.layers import check_approximation
 from acktr.errors import InputError, check_choice, suggestion
 
 Schedule = float | Callable[[int], Any]  # a number, or a function of the steps taken so far
@@ -94,8 +93,6 @@ class KfacSettings:
         check_choice("momentum_type", self.momentum_type, _MOMENTUM_TYPES)
         check_choice("damping_mode", self.damping_mode, ("exact", "factored"))
         check_choice("estimation_mode", self.estimation_mode, ("sampled", "exact", "empirical"))
-        for kind, approximation in (self.approximations or {}).items():
-            check_approximation(kind, approximation)
         for name in _RANGES:
             if not (name in _SCHEDULED and callable(getattr(self, name))):
                 self.value(name, 0)

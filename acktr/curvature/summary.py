@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acktr.compute.variables import Variable, name_of
-from acktr.curvature.blocks import Arrays, Block
+from acktr.curvature.blocks.block import Arrays, Block
 
 
 @dataclass(frozen=True)

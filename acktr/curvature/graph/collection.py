@@ -6,9 +6,11 @@ from typing import Any
 import tensorflow as tf
 
 from acktr.compute.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
+from acktr.curvature.blocks import APPROXIMATIONS, check_approximation
+from acktr.curvature.blocks.conv import Geometry
 from acktr.curvature.distributions import Distribution
-from acktr.curvature.graph.layers import APPROXIMATIONS, BroadcastUse, Geometry, Layer, LinearUse, check_approximation
 from acktr.curvature.graph.subgraph import SubGraph
+from acktr.curvature.layers import BroadcastUse, Layer, LinearUse
 
 
 class LayerCollection:

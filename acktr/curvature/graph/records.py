@@ -7,9 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from acktr.compute.variables import Variable, key_of, keys_of, size_of
-from acktr.curvature.graph.layers import BroadcastUse, LinearUse
-from acktr.curvature.graph.patterns import ADDS, ARITHMETIC, RESHAPES, Matches, output_width
+from acktr.curvature.graph.patterns import Matches
 from acktr.curvature.graph.subgraph import SubGraph
+from acktr.curvature.layers import ADDS, ARITHMETIC, RESHAPES, BroadcastUse, LinearUse
 
 _SCALE_TO_SHIFT_OPS = 4  # the most elementwise ops that a normalisation layer puts between the two
 
@@ -66,7 +66,7 @@ def _bias_after(
     use: LinearUse, broadcasts: dict[tf.Operation, list[BroadcastUse]], subgraph: SubGraph
 ) -> BroadcastUse | None:
     """Return the bias that is added to the output, if nothing else reads the output first."""
-    tensor, width = use.outputs, output_width(use)
+    tensor, width = use.outputs, use.width
     while len(readers := subgraph.consumers(tensor)) == 1 and readers[0].type in RESHAPES:
         tensor = readers[0].outputs[0]
     if len(readers) != 1 or readers[0].type not in ADDS:

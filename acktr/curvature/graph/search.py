@@ -8,12 +8,13 @@ import tensorflow as tf
 
 from acktr.compute.private import variables_in
 from acktr.compute.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
+from acktr.curvature.blocks import BY_NAME
+from acktr.curvature.examples import check_folding
 from acktr.curvature.graph.collection import LayerCollection
-from acktr.curvature.graph.examples import check_folding
-from acktr.curvature.graph.layers import AmbiguousRegistrationError, Layer
-from acktr.curvature.graph.patterns import Matches, match_variable, output_width
+from acktr.curvature.graph.patterns import Matches, match_variable
 from acktr.curvature.graph.records import Record, candidate_records, choose_records
 from acktr.curvature.graph.subgraph import GRADIENT_STOPS, SubGraph
+from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 
 
 class _Fallbacks:
@@ -125,17 +126,17 @@ def _kind_and_uses(group: list[Record], batch_size: int | None) -> tuple[str, in
             check_folding(use.outputs, batch_size, owner)
         return kind, 1
     uses = [record.uses[0] for record in group]
-    if len({(output_width(use), use.geometry and use.geometry.kernel) for use in uses}) > 1:
+    if len({(use.width, use.geometry and use.geometry.kernel) for use in uses}) > 1:
         raise ValueError(f"{owner} is reshaped differently for different uses. Register it as generic.")
     num_uses = 0
     for use in uses:
         repeats = check_folding(use.inputs, batch_size, owner)
         if use.geometry is None and use.outputs.shape[1:].is_fully_defined():
-            repeats *= math.prod(use.outputs.shape[1:]) // output_width(use)
+            repeats *= math.prod(use.outputs.shape[1:]) // use.width
             if use.steps_outside == use.outputs.shape[0] and batch_size:  # [T, N, d]
-                repeats = use.outputs.shape.num_elements() // output_width(use) // batch_size
+                repeats = use.outputs.shape.num_elements() // use.width // batch_size
         num_uses += repeats
-    return (f"repeated_{kind}" if num_uses > 1 and kind in ("dense", "conv") else kind), num_uses
+    return (f"repeated_{kind}" if num_uses > 1 and f"repeated_{kind}" in BY_NAME else kind), num_uses
 
 
 def _tower_records(

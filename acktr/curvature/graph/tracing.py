@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from acktr.compute.batching import count_examples
 from acktr.compute.variables import Variable, handle_in, key_of, names_of
+from acktr.curvature.blocks import BY_NAME
+from acktr.curvature.blocks.kind import Moment, Plan, Signals
 from acktr.curvature.distributions import Distribution
+from acktr.curvature.examples import Examples, count_steps_outside
 from acktr.curvature.graph.collection import LayerCollection
-from acktr.curvature.graph.examples import Examples, count_steps_outside
 from acktr.curvature.graph.search import search
-from acktr.curvature.planning import Moment, Plan, Signals
 from acktr.curvature.settings import KfacSettings
 
 Objective = Callable[..., Any]
@@ -76,7 +77,9 @@ class Trace:
                 raise ValueError(
                     f"{layer} is not registered on this batch of {size}. Use one replica's and tower's size."
                 )
-        return Plan(self.layers.layers, self.variables, settings)
+        plan = Plan(self.variables, settings)
+        plan.blocks = [block for layer in self.layers.layers for block in BY_NAME[layer.kind](layer, plan).blocks()]
+        return plan
 
     def statistics(self, plan: Plan, mode: str, seed: tf.Tensor) -> dict[str, Moment]:
         passes = []

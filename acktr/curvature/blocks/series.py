@@ -11,7 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from acktr.curvature.blocks import Arrays, Block, Eigensolver
+from acktr.curvature.blocks.block import Arrays, Block, Eigensolver
+
+
+def lagged_outer_sum(rows: tf.Tensor) -> tf.Tensor:
+    """Return Σₙ Σₜ x_{t+1} x_tᵀ, with the later step on the left."""
+    later, earlier = (tf.reshape(part, [-1, rows.shape[-1]]) for part in (rows[:, 1:], rows[:, :-1]))
+    return tf.matmul(later, earlier, transpose_a=True)
 
 
 def lag_weights(correlations: np.ndarray, steps: int) -> np.ndarray:

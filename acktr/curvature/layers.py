@@ -1,44 +1,36 @@
 """Layers as the optimiser sees them: variables, and the tensors at each place where they are used."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow as tf
 
 from acktr.compute.variables import Variable, names_of
-from acktr.errors import check_choice
 
-_REDUCED = ("kron_in_diag", "kron_out_diag", "kron_both_diag")
-# The approximations of each kind of layer, the default first.
-APPROXIMATIONS: dict[str, tuple[str, ...]] = {
-    "dense": ("kron", *_REDUCED, "diagonal"),
-    "repeated_dense": ("kron_indep", "kron_series_1", "kron_series_2", *_REDUCED, "diagonal"),
-    "conv": ("kron", *_REDUCED, "diagonal"),
-    "repeated_conv": ("kron_indep", *_REDUCED, "diagonal"),
-    "embedding": ("kron_in_diag", "kron_both_diag"),
-    "depthwise": ("diagonal",),
-    "scale_shift": ("diagonal", "full"),
-    "generic": ("diagonal", "full"),
-}
+# These keep the elements and their row-major order.
+RESHAPES = frozenset({"Identity", "Cast", "Reshape", "ExpandDims", "Squeeze"})
+ADDS = frozenset({"Add", "AddV2", "BiasAdd"})
+ARITHMETIC = ADDS | {"Sub", "Mul", "RealDiv"}
 
 
 class AmbiguousRegistrationError(Exception):
     """The graph allows several registrations, or too little is known to choose one."""
 
 
-def check_approximation(kind: str, approximation: str, owner: str = "") -> None:
-    check_choice("A kind of layer", kind, APPROXIMATIONS)
-    check_choice(f"The approximation for {owner or kind}", approximation, APPROXIMATIONS[kind])
+class UnsupportedOp(ValueError):
+    """A linear op uses the variable in a way that has no Kronecker block."""
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """How a 2-D convolution reads its channels-last input. A 1-D one has a height of 1."""
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor made from a variable, with no batch axis yet."""
 
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    padding: str | tuple[tuple[int, ...], ...]  # "SAME", "VALID" or ((top, bottom), (left, right))
-    dilations: tuple[int, ...] = (1, 1)
+    variable: Variable
+    tensor: tf.Tensor
+    source: tf.Tensor | None = None  # the variable as read
+    offset: int = 0
+    plain: bool = True  # whether it is the whole variable, at most cast and reshaped
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +40,25 @@ class LinearUse:
     inputs: tf.Tensor
     outputs: tf.Tensor
     steps_outside: int = 1  # T if time is outside the batch axis
-    geometry: Geometry | None = None
+    geometry: Any = None  # of a convolution
+
+    @property
+    def width(self) -> int:
+        """The number of output features, which an einsum may spread over several axes."""
+        op = self.outputs.op
+        if op.type != "Einsum" or (axes := einsum_axes(op)) is None:
+            return self.outputs.shape[-1]
+        return math.prod(op.inputs[1].shape[axes:])
+
+
+def einsum_axes(op: tf.Operation) -> int | None:
+    """Return how many axes are contracted, if the equation is (rows, in) × (in, out) → (rows, out)."""
+    operands, result = op.get_attr("equation").decode().split("->")
+    data, _, kernel = operands.partition(",")
+    for axes in range(1, len(kernel)):
+        if data.endswith(kernel[:axes]) and result == data[:-axes] + kernel[axes:]:
+            return axes
+    return None
 
 
 @dataclass(frozen=True, eq=False)

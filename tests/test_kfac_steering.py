@@ -1,0 +1,86 @@
+"""Overruling the periods, shortening a step, and taking steps back."""
+
+import itertools
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from acktr import kfac
+from common.probing import PLAIN, random_variable
+
+X = np.random.default_rng(0).normal(size=(4, 5, 3))
+
+
+def regression(**settings):
+    kernel = random_variable(3, 2)
+    objective = lambda x: (tf.reduce_mean((x @ kernel - 1) ** 2), kfac.Normal(x @ kernel))
+    return kernel, kfac.KfacOptimizer(objective, [kernel], **{"learning_rate": 0.1, **settings})
+
+
+def test_a_step_may_overrule_the_periods():
+    v = tf.Variable(np.zeros((1, 1)))
+    objective = lambda x: (tf.reduce_sum(v), kfac.Normal(x @ v))
+    settings = {**PLAIN, "refresh_period": 100, "stats_period": 100, "stats_decay": 0.0, "damping": 1e-12}
+    optimizer, curvatures = kfac.KfacOptimizer(objective, [v], **settings), []
+    orders = [(False, False), (True, None), (False, True), (None, True), (True, True)]
+    for step, (statistics, refresh) in enumerate(orders):
+        before = v.numpy()
+        optimizer.step(np.array([[np.sqrt(step + 1)]]), statistics=statistics, refresh=refresh)
+        curvatures.append(1 / (before - v.numpy()).item())
+    np.testing.assert_allclose(curvatures, [1, 1, 2, 2, 5])
+
+
+def test_shortening_keeps_a_share_of_the_last_step_only():
+    kernel, optimizer = regression(cold_steps=0)
+    optimizer.step(X[0])
+    start = kernel.numpy()
+    optimizer.step(X[1])
+    move = kernel.numpy() - start
+    optimizer.shorten(0.5)
+    optimizer.shorten(0.4)
+    np.testing.assert_allclose(kernel.numpy(), start + 0.2 * move)
+    assert optimizer.step(X[2] * np.inf).skipped
+    optimizer.shorten(0.0)
+    np.testing.assert_allclose(kernel.numpy(), start + 0.2 * move)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        optimizer.shorten(1.5)
+
+
+def interrupted(action, line):
+    """Run `action` with Ctrl-C at the given line of the optimiser's own files. Return whether that was reached."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.endswith(("kfac.py", "averages.py", "refresh.py", "stepper.py", "probe.py")):
+            return None
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+def test_a_restore_point_undoes_a_step_that_was_interrupted_at_any_line():
+    settings = {"cold_steps": 1, "refresh_period": 1, "adapt_damping": kfac.DampingAdaptation(interval=1)}
+    (kernel, optimizer), (expected, untouched) = regression(**settings), regression(**settings)
+    for step, x in enumerate(X):
+        # The first two steps trace, and each interruption makes them begin again, so only some lines are tried.
+        for line in itertools.count(0, 1 if step > 1 else 23):
+            weights, undo = kernel.numpy(), optimizer.restore_point()
+            if not interrupted(lambda x=x: optimizer.step(x), line):
+                break
+            undo()
+            kernel.assign(weights)
+        assert line > 50
+        untouched.step(x)
+        np.testing.assert_equal(optimizer.get_state(), untouched.get_state())
+        np.testing.assert_array_equal(kernel.numpy(), expected.numpy())
