@@ -48,6 +48,24 @@ def test_shortening_keeps_a_share_of_the_last_step_only():
         optimizer.shorten(1.5)
 
 
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [
+        ({}, 0.25),
+        ({"momentum_type": "qmodel", "learning_rate": None}, 0.25),
+        ({"momentum_type": "adam"}, 1),
+        ({"momentum_type": "adam", "cold_steps": 1}, 0.25),
+    ],
+)
+def test_shortening_cuts_the_velocity_where_that_is_the_move(settings, kept):
+    _, optimizer = regression(**{"cold_steps": 0, **settings})
+    optimizer.step(X[0])
+    velocity = optimizer.get_state()["velocity/0"]
+    optimizer.shorten(0.25)
+    assert velocity.all()
+    np.testing.assert_allclose(optimizer.get_state()["velocity/0"], kept * velocity)
+
+
 def interrupted(action, line):
     """Run `action` with Ctrl-C at the given line of the optimiser's own files. Return whether that was reached."""
     lines = itertools.count()

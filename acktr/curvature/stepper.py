@@ -43,6 +43,7 @@ class Stepper:
         self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
         self._shorten = Compiled(self._move_back)
         self._start: Vector = []  # the weights before the last step
+        self._moved_along_velocity = True
         self.set_velocity(None)
 
     def set_velocity(self, arrays: Sequence[np.ndarray] | None) -> None:
@@ -52,17 +53,20 @@ class Stepper:
             self.velocity = [tf.identity(array.astype(self._dtype.as_numpy_dtype)) for array in values]
 
     def shorten(self, share: float) -> None:
-        """Keep only `share` of the last step."""
+        """Keep only `share` of the last step, and of the velocity if that is what the weights moved along."""
         if self._start:
-            self._shorten(self._start, self._array(share))
+            velocity = self._shorten(self._start, self.velocity, self._array(share))
+            if self._moved_along_velocity:
+                self.velocity = velocity
 
     def forget_step(self) -> None:
         """Leave nothing for `shorten` to take back."""
         self._start = []
 
-    def _move_back(self, start: Vector, share: tf.Tensor) -> None:
+    def _move_back(self, start: Vector, velocity: Vector, share: tf.Tensor) -> Vector:
         for weight, old in zip(self._weights, start, strict=True):
             weight.assign(old + tf.cast(share, old.dtype) * (weight.read_value() - old))
+        return [share * tensor for tensor in velocity]
 
     def cold_step(self, measurement: Measurement, step: int) -> Move:
         settings = self._settings
@@ -113,6 +117,7 @@ class Stepper:
         if not finite:
             return Move(False)
         self.velocity = velocity
+        self._moved_along_velocity = function is self._cold or self._settings.momentum_type != "adam"
         return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted)
 
     def _array(self, values: Any) -> np.ndarray:
