@@ -15,6 +15,7 @@ import psutil
 import acktr
 from acktr.callbacks import Callback
 from acktr.cli.startup import load_tensorflow
+from acktr.runs.configs import as_json
 from acktr.suites.results import WINDOW
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ def run(env_id: str, seed: int) -> dict[str, Any]:
         "seconds": seconds,
         "score": round(score, 2),
         "curve": recorder.curve,
+        "settings": as_json(agent.settings),
     }
 
 

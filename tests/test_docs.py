@@ -1,9 +1,13 @@
+import json
 import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 
 import pytest
 
+from acktr.config.files import resolve_settings
+from acktr.config.parsing import parse_settings
 from acktr.curvature.settings import KfacSettings
+from acktr.runs.configs import differences
 from common.commands import ROOT
 from scripts import publish_results
 
@@ -27,3 +31,21 @@ def test_the_benchmarks_tables_are_those_of_the_recorded_runs():
     text = publish_results.PAGE.read_text("utf-8")
     assert "| HalfCheetah-v5 | mujoco | 1M | 0: " in text
     assert publish_results.rebuilt_page() == text
+
+
+def changed_since(run):
+    recorded = run["settings"]
+    own = {name: recorded[name] for name in ("seed", "total_steps", "env_kwargs")}
+    return differences(recorded, resolve_settings(recorded["preset"], parse_settings(own)))
+
+
+def test_no_preset_has_changed_since_its_runs_were_recorded():
+    runs = {path: json.loads(path.read_text()) for path in publish_results.RESULTS.rglob("*.json")}
+    assert len(runs) > 70
+    assert {path: changes for path, run in runs.items() if (changes := changed_since(run))} == {}
+
+
+def test_a_changed_preset_is_noticed_even_in_a_setting_that_the_record_lacks():
+    settings = asdict(resolve_settings("mujoco", {"gamma": 0.5}))
+    del settings["async_critic"]
+    assert changed_since({"settings": settings}) == {"gamma": (0.5, 0.993), "async_critic": (False, True)}

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from acktr.cli import devices
 from acktr.cli.parser import count
-from acktr.cli.train import read_run_config
 from acktr.errors import InputError
+from acktr.runs.configs import read_run_config
 from acktr.runs.directory import RunDirectory
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from acktr.cli import devices
 from acktr.cli.parser import count
-from acktr.config.files import read_config, resolve_settings
-from acktr.config.parsing import canonical_name, parse_count, parse_settings
+from acktr.config.files import resolve_settings
+from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings, family_of_preset
 from acktr.errors import InputError
+from acktr.runs.configs import read_run_config
 from acktr.runs.directory import RunDirectory
 
 _DEFAULT_STEPS = {"control": 150_000, "mujoco": 1_000_000, "pixels": 1_000_000, "atari": 10_000_000}
@@ -42,17 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             options = {"nargs": "+", "action": "extend", "metavar": "VALUE"}
         shown = "" if default in ((), {}) else f" ({str(default).lower().strip('()')})"
         groups[setting.metadata["group"]].add_argument(f"--{flag}", help=setting.metadata["help"] + shown, **options)
-
-
-def read_run_config(path: Path) -> tuple[str | None, int | None, dict[str, Any]]:
-    """Return a config file's environment, steps and settings."""
-    values = read_config(path)
-    try:
-        own = {canonical_name(key): values.pop(key) for key in list(values) if canonical_name(key) in ("env", "steps")}
-        steps = parse_count("steps", own["steps"], 1) if "steps" in own else None
-        return str(own["env"]) if "env" in own else None, steps, parse_settings(values, ("env", "steps"))
-    except InputError as error:
-        raise InputError(f"In {path}: {error}") from None
 
 
 def run(arguments: argparse.Namespace) -> int:

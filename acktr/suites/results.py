@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Result:
     score: float | None  # None if no game had ended
     steps_to_target: int | None  # on Pong: when the last 32 games first averaged +18
     curve: list[tuple[int, float]]  # steps, and the mean of the last 32 training returns
+    settings: dict[str, Any] | None = None  # all of them; release 0.1.0 wrote none
 
     def write(self, path: Path) -> None:
         with atomic_file(path) as file:

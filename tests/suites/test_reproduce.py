@@ -1,19 +1,15 @@
 import dataclasses
-import os
-import signal
-import threading
 
 import numpy as np
 import pytest
 
 from acktr import ACKTR, evaluate
+from acktr.cli import batches
 from acktr.cli import job as worker
-from acktr.cli import reproduce
 from acktr.cli.main import main
-from acktr.compute.cores import usable_cores
 from acktr.config.files import resolve_settings
 from acktr.suites.catalogue import SUITES, find_suite, task_of
-from acktr.suites.jobs import Job, run_jobs
+from acktr.suites.jobs import ScoredJob
 from acktr.suites.report import confidence_interval, table
 from acktr.suites.results import History, Result
 from common.commands import log_problems
@@ -33,16 +29,17 @@ def started(monkeypatch):
         for job in unfinished:
             jobs.append(job)
             job.directory.path.mkdir(parents=True, exist_ok=True)
-            result(job.seed, job.env, job.seed, preset=job.preset, steps=job.steps).write(job.result_file)
+            preset, seed = job.settings["preset"], job.settings["seed"]
+            result(seed, job.env, seed, preset=preset, steps=job.steps).write(job.result_file)
         return [], []
 
-    monkeypatch.setattr(reproduce, "run_jobs", pretend)
+    monkeypatch.setattr(batches, "run_jobs", pretend)
     return jobs
 
 
 def test_a_run_is_trained_skipped_extended_and_never_mixed_with_another(tmp_path, capsys):
     command = ["reproduce", "mujoco", "--envs", "reacher", "--seeds", "7", "--out", str(tmp_path)]
-    job = Job("mujoco", "Reacher-v5", 7, 500, 10**6, tmp_path)
+    job = ScoredJob.plan("mujoco", "Reacher-v5", 7, 500, 10**6, tmp_path)
     assert main([*command, "--steps", "500"]) == 0
     text = capsys.readouterr().out
     assert text == (tmp_path / "mujoco.md").read_text()
@@ -51,6 +48,7 @@ def test_a_run_is_trained_skipped_extended_and_never_mixed_with_another(tmp_path
     agent = ACKTR.load(job.directory.checkpoint)
     assert (agent.settings.seed, agent.settings.total_steps) == (7, 10**6)
     assert job.result().score == pytest.approx(evaluate(agent, 20).mean_return, abs=0.01)
+    assert job.result().settings["damping"] == agent.settings.damping
 
     assert main([*command, "--steps", "500"]) == 0
     assert "0 of 1 runs to do" in capsys.readouterr().err
@@ -71,14 +69,14 @@ def test_shards_cover_the_list_once_and_report_on_all_of_it(started, tmp_path, c
     for shard in range(1, 6):
         assert main(["reproduce", "paper-mujoco", "--out", str(tmp_path), "--shard", f"{shard}/5"]) == 0
         assert ("Incomplete" in capsys.readouterr().out) == (shard < 5)
-    assert len(started) == len(set(started)) == 2 * 6 * 3
+    assert len(started) == len({job.path for job in started}) == 2 * 6 * 3
     assert {job.steps for job in started} == {10**6}
 
 
 def test_lists_as_people_type_them(started, tmp_path):
     words = ["--envs", "pong,Breakout", "PongNoFrameskip-v4", "--seeds", "3-4,", "9", "3", "--no_control"]
     assert main(["reproduce", "paper_atari", "--out", str(tmp_path), *words]) == 0
-    assert [(job.preset, job.seed, job.env) for job in started] == [
+    assert [(job.settings["preset"], job.settings["seed"], job.env) for job in started] == [
         ("paper-atari", seed, f"{game}NoFrameskip-v4") for seed in (3, 4, 9) for game in ("Pong", "Breakout")
     ]
 
@@ -101,29 +99,12 @@ def test_wrong_input_starts_nothing(words, message, started, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_jobs_get_cores_of_their_own_and_a_failure_stops_no_other(tmp_path, capsys):
-    jobs, shares = [Job("mujoco", "Env-v0", seed, 1, 1, tmp_path) for seed in range(3)], []
-
-    def arguments(job, cores):
-        shares.append(cores)
-        return ["-c", f"print('ran', 1 / {job.seed})"]
-
-    assert run_jobs(jobs, 2, arguments) == (jobs[:1], [])
-    assert "failed with status 1. ZeroDivisionError" in capsys.readouterr().err
-    assert [job.log_file.read_text().strip() for job in jobs[1:]] == ["ran 1.0", "ran 0.5"]
-    assert sorted(shares[0] + shares[1]) == usable_cores() or len(usable_cores()) == 1
-
-
-def test_a_signal_stops_the_runs_under_way_and_starts_no_more(tmp_path):
-    jobs = [Job("mujoco", "Env-v0", seed, 1, 1, tmp_path) for seed in range(2)]
-
-    def arguments(job, cores):
-        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
-        return ["-c", "import time; time.sleep(60); print('not stopped')"]
-
-    assert run_jobs(jobs, 1, arguments) == ([], [signal.SIGINT])
-    assert jobs[0].log_file.read_text() == ""
-    assert not jobs[1].log_file.exists()
+def test_a_result_from_the_first_release_opens(tmp_path):
+    (tmp_path / "result.json").write_text(
+        '{"preset": "mujoco", "env": "Hopper-v5", "seed": 0, "steps": 1000000, "seconds": 1, "backend": "gymnasium",'
+        ' "score": 7.5, "steps_to_target": null, "curve": []}'
+    )
+    assert Result.read(tmp_path / "result.json") == result(7.5)
 
 
 def test_the_interval_is_students():

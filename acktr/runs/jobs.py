@@ -1,0 +1,146 @@
+"""Training many runs side by side, each in a process of its own. `reproduce` and `sweep` share this."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from acktr.compute.cores import usable_cores
+from acktr.config.files import resolve_settings
+from acktr.config.memory import memory_limit
+from acktr.errors import InputError
+from acktr.runs.configs import differences, read_run_config
+from acktr.runs.directory import RunDirectory
+from acktr.runs.signals import stopping_on_signals
+
+_POLL_SECONDS = 0.1
+_BYTES_A_JOB = 2e9
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run. `settings` are those that override the environment's preset."""
+
+    name: str
+    env: str
+    steps: int
+    settings: dict[str, Any]
+    path: Path
+
+    @property
+    def directory(self) -> RunDirectory:
+        return RunDirectory(self.path)
+
+    @property
+    def log_file(self) -> Path:
+        return self.path / "output.txt"
+
+    def outcome(self) -> str:
+        """Say how the run ended, once it has ended well."""
+        return "finished"
+
+    def check_directory(self) -> None:
+        """Refuse to go on with a run that is not this one."""
+        if not self.directory.config.exists():
+            return
+        env, steps, saved = read_run_config(self.directory.config)
+        changed = differences(saved, resolve_settings(saved.get("preset", "control"), self.settings))
+        if saved.get("pixels") and "frame_stack" not in self.settings:  # the agent chose it, and not the preset
+            changed.pop("frame_stack", None)
+        changed |= {"env": (env, self.env)} if env != self.env else {}
+        problems = [f"{name} is {found!r} there, not {wanted!r}" for name, (found, wanted) in changed.items()]
+        problems += [f"it runs for {steps:,} steps, more than {self.steps:,}"] if steps and steps > self.steps else []
+        if problems:
+            raise InputError(f"{self.path} holds another run: {problems[0]}. Choose another --out.")
+
+
+def jobs_that_fit() -> int:
+    return max(1, min(len(usable_cores()), int(memory_limit() / _BYTES_A_JOB)))
+
+
+def run_jobs(jobs: Sequence[Job], at_once: int, program: Sequence[str]) -> tuple[list[Job], list[int]]:
+    """Run Python with the arguments `program` for each job. Return the jobs that failed and the signals received.
+
+    The program calls `receive_job`. At a signal, the runs under way save and stop, and no other begins.
+    """
+    cores, at_once = usable_cores(), min(at_once, len(jobs))
+    free = [cores[slot::at_once] or cores for slot in range(at_once)]
+    waiting, failed = list(jobs), []
+    running: dict[subprocess.Popen[bytes], tuple[Job, list[int]]] = {}
+
+    def stop() -> None:
+        waiting.clear()
+        for process in list(running):
+            process.send_signal(signal.SIGTERM)
+
+    with stopping_on_signals(stop) as received:
+        try:
+            while waiting or running:
+                if waiting and free:
+                    job, share = waiting.pop(0), free.pop(0)
+                    running[_start(job, share, program)] = job, share
+                    if received:  # it came before the new process could be told
+                        stop()
+                    continue
+                time.sleep(_POLL_SECONDS)
+                for process in [process for process in running if process.poll() is not None]:
+                    process.communicate()  # closes its pipe
+                    job, share = running.pop(process)
+                    free.append(share)
+                    failed += [job] * bool(process.returncode and not received)
+                    _announce(job, process.returncode, bool(received), len(waiting) + len(running))
+        finally:
+            stop()
+    return failed, received
+
+
+def receive_job() -> Job:
+    """In a process that `run_jobs` started: take its share of the cores, and return its job.
+
+    If the parent is killed, this process saves and stops, so that no run trains on unseen.
+    """
+    job, cores = pickle.load(sys.stdin.buffer)
+    if hasattr(os, "sched_setaffinity"):  # TensorFlow and the environments then start a thread for each of these
+        os.sched_setaffinity(0, cores)
+    parent = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def follow_parent() -> None:
+        os.read(parent, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_parent, name="acktr-parent", daemon=True).start()
+    return job
+
+
+def _start(job: Job, cores: list[int], program: Sequence[str]) -> subprocess.Popen[bytes]:
+    job.path.mkdir(parents=True, exist_ok=True)
+    print(f"{job.name}: started; its output is in {job.log_file}", file=sys.stderr, flush=True)
+    with job.log_file.open("ab") as log:
+        # In a session of its own, so that Ctrl-C reaches it once, through us.
+        process = subprocess.Popen(
+            [sys.executable, *program], bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+        )
+    assert process.stdin is not None
+    with contextlib.suppress(BrokenPipeError):  # its exit status will tell
+        process.stdin.write(pickle.dumps((job, cores)))
+    return process
+
+
+def _announce(job: Job, status: int, interrupted: bool, left: int) -> None:
+    if status and not interrupted:
+        lines = job.log_file.read_text("utf-8", "replace").splitlines() if job.log_file.exists() else []
+        errors = [line for line in lines if "rror" in line]
+        outcome = f"failed with status {status}. {errors[-1] if errors else ''}".strip()
+    else:
+        outcome = "stopped" if status else job.outcome()
+    print(f"{job.name}: {outcome}" + ("" if interrupted else f" ({left} left)"), file=sys.stderr, flush=True)
