@@ -11,6 +11,7 @@ from acktr.errors import InputError
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _LARGEST_BOX = 2**27
+_MOST_OPTIONS = 64  # an integer Box with more values than this is a rounded real number
 
 
 def leaf_spaces(space: Space, role: str = "space") -> list[Any]:
@@ -60,6 +61,19 @@ def row(space: Space, batch: Any, index: Any) -> Any:
 def stack(space: Space, values: Sequence[Any]) -> Any:
     """Return the values as one batch, in new arrays."""
     return nest(space, [np.array(parts) for parts in zip(*(leaves(space, value) for value in values), strict=True)])
+
+
+def options_and_start(space: Any) -> tuple[Any, Any] | None:
+    """Return how many values each element of an action's leaf has, and the least. None for real numbers."""
+    if isinstance(space, spaces.Discrete):
+        return space.n, space.start
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec, space.start
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2), np.zeros(space.shape)
+    if space.dtype.kind != "f" and (space.high.astype(float) - space.low < _MOST_OPTIONS).all():
+        return space.high.astype(np.int64) - space.low + 1, space.low
+    return None
 
 
 def describe_space(space: Space) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from acktr.envs.spaces import leaf_spaces, leaves, nest
+from acktr.envs.masks import MaskReader
+from acktr.envs.spaces import leaf_spaces, leaves, nest, options_and_start
 from acktr.errors import InputError
 
 ILLEGAL = -1e9  # the logit of a masked option. It is finite so that 0 × it is 0.
-_MOST_OPTIONS = 64  # an integer Box with more values than this is a rounded real number
-_WIDEST_BOUNDS = 1e6  # wider ones only stand in for infinity
+_INTEGER_LIMITS = 2.0 ** np.array([31, 32, 63, 64])  # as bounds of a wide range, they only stand in for infinity
 
 
 @dataclass(frozen=True)
@@ -40,35 +40,30 @@ class Reals:
     high: np.ndarray
 
 
-def _options_and_start(space: Any) -> tuple[Any, Any] | None:
-    if isinstance(space, spaces.Discrete):
-        return space.n, space.start
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec, space.start
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(space.shape, 2), np.zeros(space.shape)
-    if space.dtype.kind != "f" and (space.high.astype(float) - space.low < _MOST_OPTIONS).all():
-        return space.high.astype(np.int64) - space.low + 1, space.low
-    return None
-
-
-def _reals(space: spaces.Box, first: int) -> Reals:
+def _reals(space: spaces.Box, first: int, widest: float) -> Reals:
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    bounded = high / 2 - low / 2 <= _WIDEST_BOUNDS
+    radius = high / 2 - low / 2
+    at_a_limit = np.isclose(np.maximum(-low, high)[:, None], _INTEGER_LIMITS, rtol=1e-7).any(1)
+    bounded = (radius <= widest) & ~(at_a_limit & (radius > 1e6))
+    if space.dtype.kind != "f":  # float64 rounds the largest integers, perhaps out of the space
+        low = np.where(low <= -(2.0**53), np.nextafter(low, 0), low)
+        high = np.where(high >= 2.0**53, np.nextafter(high, 0), high)
     a, b = np.where(bounded, low, 0), np.where(bounded, high, 0)
     centre = np.where(bounded, (a + b) / 2, np.clip(0, low + 1, high - 1))
     return Reals(space, slice(first, first + len(low)), centre, np.where(b > a, (b - a) / 2, 1), low, high)
 
 
 class ActionCodec:
-    def __init__(self, space: Space) -> None:
+    """A Box whose half-range is over `widest_bounds` counts as unbounded."""
+
+    def __init__(self, space: Space, widest_bounds: float = 1e6) -> None:
         self.space = space
         self.parts: list[Choices | Reals] = []
         self.options: list[int] = []  # of each choice
         self.num_reals = 0
         for leaf in leaf_spaces(space, "action space"):
-            if (discrete := _options_and_start(leaf)) is None:
-                self.parts.append(_reals(leaf, self.num_reals))
+            if (discrete := options_and_start(leaf)) is None:
+                self.parts.append(_reals(leaf, self.num_reals, widest_bounds))
                 self.num_reals += math.prod(leaf.shape)
             else:
                 options, start = (np.ravel(array).astype(np.int64) for array in discrete)
@@ -79,6 +74,7 @@ class ActionCodec:
         ends = np.cumsum(self.options).tolist()
         self.logit_columns = [slice(end - size, end) for size, end in zip(self.options, ends, strict=True)]
         self.num_logits = sum(self.options)
+        self.mask_reader = MaskReader(space)
         self.num_outputs = self.num_logits + self.num_reals
         if not self.num_outputs:
             raise InputError(f"The action space {space} is empty. Give the agent something to choose.")
@@ -122,23 +118,31 @@ class ActionCodec:
                 sides[:, part.columns] = (values >= part.high).astype(np.float32) - (values <= part.low)
         return {"choices": choices, "reals": reals, "sides": sides}
 
+    def read_masks(
+        self, observations: Any, given: Any, leading: tuple[int, ...], valid: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        """Return the `given` masks, or else those in the raw observations, as [examples, logits].
+
+        `leading` is the observations' batch axes. Where `valid` is false, everything is legal.
+        """
+        reader = self.mask_reader
+        masks = reader.observed(observations, leading) if given is None else reader.read(given, leading)
+        if masks is None:
+            return None
+        return self.check_masks(masks if valid is None else masks | ~valid.reshape(*leading, 1), math.prod(leading))
+
     def check_masks(self, masks: np.ndarray, size: int) -> np.ndarray:
-        """Return the masks as [size, logits]."""
-        if (
-            not self.options
-            or masks.shape[-1:] != (self.num_logits,)
-            or masks.size not in (self.num_logits, size * self.num_logits)
-        ):
-            raise InputError(
-                f"An action mask has shape {masks.shape}. {self.space} needs one flag for each of its "
-                f"{self.num_logits} discrete options."
-            )
+        """Return flat masks as [size, logits]. A choice with no legal option takes its first, as in Gymnasium."""
+        if masks.shape[-1:] != (self.num_logits,) or masks.size not in (self.num_logits, size * self.num_logits):
+            raise self.mask_reader.misfit(masks)
         masks = np.broadcast_to(masks.reshape(-1, self.num_logits), (size, self.num_logits))
-        for columns in self.logit_columns:
-            if not (legal := masks[:, columns].any(1)).all():
-                raise InputError(
-                    f"The action mask of environment {legal.argmin()} allows no action. Allow at least one."
-                )
+        starts = [columns.start for columns in self.logit_columns]
+        if (possible := np.logical_or.reduceat(masks, starts, 1)).all():
+            return masks
+        if not self.num_reals and not (legal := possible.any(1)).all():
+            raise InputError(f"The action mask of environment {legal.argmin()} allows no action. Allow at least one.")
+        masks = masks.copy()
+        masks[:, starts] |= ~possible
         return masks
 
     def mean_kl(self, old: tuple[np.ndarray, np.ndarray], new: tuple[np.ndarray, np.ndarray], masks: Any) -> float:

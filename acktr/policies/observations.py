@@ -63,22 +63,35 @@ class Part:
         return arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
 
 
-def _image_axes(space: spaces.Box) -> tuple[int, ...] | None:
+def _channels_come_first(shape: tuple[int, ...], layout: str) -> bool:
+    """Whether the channels of one frame, the last three axes, are before its height and width."""
+    first, middle, last = shape[-3:]
+    if layout in ("channels_first", "channels_last"):
+        return layout == "channels_first"
+    if layout == "auto" and middle >= _SMALLEST_IMAGE and middle in (first, last):
+        return middle != first  # two equal axes are the picture
+    return last > first if len(shape) == 4 else first < last and first <= middle  # the shorter end
+
+
+def _image_axes(space: spaces.Box, layout: str) -> tuple[int, ...] | None:
     shape = space.shape
-    axes = {
-        2: (0, 1) if space.dtype == np.uint8 else None,
-        3: (1, 2, 0) if shape[:1] < shape[2:] and shape[:1] <= shape[1:2] else (0, 1, 2),  # channels are the short end
-        4: (1, 2, 0, 3) if shape[3:] <= shape[1:2] else (2, 3, 0, 1),  # stacked colour frames
-    }.get(len(shape))
-    return axes if axes and min(shape[axes[0]], shape[axes[1]]) >= _SMALLEST_IMAGE else None
+    if len(shape) == 2 and space.dtype == np.uint8:
+        axes: tuple[int, ...] = (0, 1)
+    elif len(shape) == 3:
+        axes = (1, 2, 0) if _channels_come_first(shape, layout) else (0, 1, 2)
+    elif len(shape) == 4:  # stacked frames
+        axes = (2, 3, 0, 1) if _channels_come_first(shape, layout) else (1, 2, 0, 3)
+    else:
+        return None
+    return axes if min(shape[axes[0]], shape[axes[1]]) >= _SMALLEST_IMAGE else None
 
 
-def _part(space: Any, normalize: bool, center: bool) -> Part:
+def _part(space: Any, normalize: bool, center: bool, layout: str) -> Part:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         options = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
         return Part(space, (int(options.sum()),), options=options)
     normalize = normalize and isinstance(space, spaces.Box) and space.dtype != bool
-    axes = _image_axes(space) if isinstance(space, spaces.Box) else None
+    axes = _image_axes(space, layout) if isinstance(space, spaces.Box) else None
     if axes is None:
         return Part(
             space, space.shape or (1,), moments=RunningMoments((math.prod(space.shape),)) if normalize else None
@@ -91,9 +104,9 @@ def _part(space: Any, normalize: bool, center: bool) -> Part:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False) -> None:
+    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False, layout: str = "shorter_end") -> None:
         self.space = space
-        self.parts = [_part(leaf, normalize, center_pixels) for leaf in leaf_spaces(space, "observation space")]
+        self.parts = [_part(leaf, normalize, center_pixels, layout) for leaf in leaf_spaces(space, "observation space")]
         self.images = [part for part in self.parts if part.is_image]
         self.features = sum(part.size for part in self.parts if not part.is_image)
         self.pixels = sum(part.size for part in self.images)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,9 +12,7 @@ from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.sources import Source
 from acktr.errors import EnvError, InputError
-
-if TYPE_CHECKING:
-    from acktr.agent import ACKTR
+from acktr.protocols import Agent
 
 MAX_STEPS = 27_000  # half an hour of an Atari game
 
@@ -35,7 +33,7 @@ class Evaluation:
 
 
 def evaluate(
-    agent: "ACKTR",
+    agent: Agent,
     episodes: int = 10,
     *,
     deterministic: bool = True,
