@@ -80,6 +80,7 @@ class KfacOptimizer(Checkpointable):
         self._adapted_damping: float | None = None
         self._shapes_checked = False
         replicas = Replicas()
+        self._alone = replicas.strategy is None
         device = replicas.devices[0] or backing(self.variables[0]).device
         self._probe = Probe(objective, self.variables, self.settings, replicas)
         self._averages = RunningAverages(self.settings.stats_decay)
@@ -102,26 +103,24 @@ class KfacOptimizer(Checkpointable):
         with_statistics = (due if statistics is None else statistics) or not self._averages.estimates
         if not (with_statistics or self._probe.blocks):  # restored between two such steps
             self._probe.find_blocks(batch, mask)
-        measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, with_statistics)
-        move, waited, rho = Move(False), 0.0, math.nan
-        if measured.finite:
-            self._check_restored_shapes()
-            self._averages.update(measured.statistics)
-            if self.steps < self.settings.cold_steps:
-                move = self._stepper.cold_step(measured, self.steps)
-            else:
-                waited = self._refresh_if_due(refresh)
-                move = self._stepper.natural_step(measured, self._refresher.basis, self.damping, self.steps)
-                rho = self._adapt_damping(measured, move)
+        refresh = not self._refresher.basis or (self.steps >= self._refresher.due if refresh is None else refresh)
+        waited, rho = 0.0, math.nan
+        if with_statistics or refresh or not self._is_plain():
+            measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, with_statistics)
+            move, waited, rho = self._full_step(measured, refresh) if measured.finite else (Move(False), waited, rho)
+            loss, aux = measured.loss, measured.aux
+            if not move.finite:
+                self._probe.undo(measured)
+        else:
+            move, loss, aux = self._stepper.plain_step(batch, self._refresher.basis, self.damping, self.steps)
         damping = self.damping
         if move.finite:
             self.steps += 1
         else:
             self.skipped_steps += 1
-            self._probe.undo(measured)
             self._stepper.forget_step()
         return StepReport(
-            loss=measured.loss,
+            loss=loss,
             kl=move.kl,
             clip=move.clip,
             learning_rate=move.learning_rate,
@@ -131,7 +130,7 @@ class KfacOptimizer(Checkpointable):
             rho=rho,
             skipped=not move.finite,
             wait_seconds=waited,
-            aux=measured.aux,
+            aux=aux,
         )
 
     def shorten(self, share: float) -> None:
@@ -200,9 +199,25 @@ class KfacOptimizer(Checkpointable):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _refresh_if_due(self, asked: bool | None) -> float:
-        if self._refresher.basis and not (self.steps >= self._refresher.due if asked is None else asked):
-            return 0.0
+    def _is_plain(self) -> bool:
+        """Whether a step without statistics or refresh needs the host for nothing, and so can be one call."""
+        settings = self.settings
+        simple = settings.micro_batches == 1 and not (
+            settings.solves_step or settings.adapt_damping or settings.jit_compile
+        )
+        return simple and self._alone and self._shapes_checked and self.steps >= settings.cold_steps
+
+    def _full_step(self, measured: Measurement, refresh: bool) -> tuple[Move, float, float]:
+        """Return the move, the seconds spent on the refresh, and ρ."""
+        self._check_restored_shapes()
+        self._averages.update(measured.statistics)
+        if self.steps < self.settings.cold_steps:
+            return self._stepper.cold_step(measured, self.steps), 0.0, math.nan
+        waited = self._refresh() if refresh else 0.0
+        move = self._stepper.natural_step(measured, self._refresher.basis, self.damping, self.steps)
+        return move, waited, self._adapt_damping(measured, move)
+
+    def _refresh(self) -> float:
         if not self._refresher.basis:
             self._stepper.set_velocity(None)  # the cold steps' velocity is in other units
         self._refresher.due = self.steps + int(self.settings.value("refresh_period", self.steps))

@@ -248,7 +248,7 @@ def test_a_solver_that_never_works_leaves_diagonal_factors(monkeypatch):
     np.testing.assert_allclose(step, gradient / (np.mean(x * x, 0) + 1))
 
 
-@pytest.mark.parametrize("position", [0, 3])
+@pytest.mark.parametrize("position", [0, 2, 3])
 def test_an_infinite_gradient_changes_nothing(position):
     model = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization(), keras.layers.Dense(2)])
 
@@ -257,7 +257,9 @@ def test_an_infinite_gradient_changes_nothing(position):
         return scale * tf.reduce_mean(outputs**2), kfac.Normal(outputs)
 
     x = normal(5, 3).astype(np.float32)
-    optimizer = kfac.KfacOptimizer(objective, model.trainable_variables, learning_rate=0.1, cold_steps=1)
+    optimizer = kfac.KfacOptimizer(
+        objective, model.trainable_variables, learning_rate=0.1, cold_steps=1, stats_period=2
+    )
     for _ in range(position):
         optimizer.step(x, 1.0)
     weights, state = model.get_weights(), optimizer.get_state()

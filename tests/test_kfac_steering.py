@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -30,6 +31,19 @@ def test_a_step_may_overrule_the_periods():
         optimizer.step(np.array([[np.sqrt(step + 1)]]), statistics=statistics, refresh=refresh)
         curvatures.append(1 / (before - v.numpy()).item())
     np.testing.assert_allclose(curvatures, [1, 1, 2, 2, 5])
+
+
+@pytest.mark.parametrize("momentum_type", ["regular", "adam"])
+def test_the_one_call_step_is_the_same_as_the_long_way_round(momentum_type):
+    settings = {"cold_steps": 0, "weight_decay": 0.1, "momentum_type": momentum_type}
+    (kernel, optimizer), (expected, pieced) = regression(**settings), regression(**settings, micro_batches=2)
+    optimizer.step(X[0])
+    pieced.set_state(optimizer.get_state())
+    expected.assign(kernel)
+    for x in X[1:]:
+        ours, theirs = (each.step(x, statistics=False, refresh=False) for each in (optimizer, pieced))
+        assert (ours.loss, ours.kl, ours.clip) == pytest.approx((theirs.loss, theirs.kl, theirs.clip))
+    np.testing.assert_allclose(kernel.numpy(), expected.numpy())
 
 
 def test_shortening_keeps_a_share_of_the_last_step_only():
@@ -88,17 +102,18 @@ def interrupted(action, line):
 
 
 def test_a_restore_point_undoes_a_step_that_was_interrupted_at_any_line():
-    settings = {"cold_steps": 1, "refresh_period": 1, "adapt_damping": kfac.DampingAdaptation(interval=1)}
+    settings = {"cold_steps": 1, "refresh_period": 1}
     (kernel, optimizer), (expected, untouched) = regression(**settings), regression(**settings)
     for step, x in enumerate(X):
+        orders = {"statistics": False, "refresh": False} if step == 3 else {}
         # The first two steps trace, and each interruption makes them begin again, so only some lines are tried.
         for line in itertools.count(0, 1 if step > 1 else 23):
             weights, undo = kernel.numpy(), optimizer.restore_point()
-            if not interrupted(lambda x=x: optimizer.step(x), line):
+            if not interrupted(partial(optimizer.step, x, **orders), line):
                 break
             undo()
             kernel.assign(weights)
         assert line > 50
-        untouched.step(x)
+        untouched.step(x, **orders)
         np.testing.assert_equal(optimizer.get_state(), untouched.get_state())
         np.testing.assert_array_equal(kernel.numpy(), expected.numpy())

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
 
+_NUMBERS = (int, float)
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -43,9 +45,7 @@ def cut(
     With `stats_examples`, the first round is a random subsample and only it yields statistics. All rounds
     yield gradients, so no example is run twice. Arrays of another length, and scalars, go to every piece whole.
     """
-    whole = batch, mask
-    if any(isinstance(leaf, int | float) for leaf in tf.nest.flatten(whole)):
-        whole = tf.nest.map_structure(_as_array, (batch, np.asarray(mask) if isinstance(mask, list) else mask))
+    whole = without_numbers((batch, np.asarray(mask) if isinstance(mask, list) else mask))
     shards = replicas.local_parts(whole) or _shards(whole, replicas.num_local)
     columns, start = [], 0
     for index, (data, weights) in enumerate(shards):
@@ -115,9 +115,13 @@ def join(pieces: list[Piece], outputs: list[Any]) -> Any:
     return tf.nest.map_structure(join_leaf, *outputs)
 
 
-def _as_array(leaf: Any) -> Any:
+def without_numbers(batch: Any) -> Any:
     """Python numbers become tensors, since each new value would otherwise trace the objective again."""
-    return tf.constant(leaf) if isinstance(leaf, int | float) and not isinstance(leaf, bool) else leaf
+    if not any(isinstance(leaf, _NUMBERS) for leaf in tf.nest.flatten(batch)):
+        return batch
+    return tf.nest.map_structure(
+        lambda x: tf.constant(x) if isinstance(x, _NUMBERS) and not isinstance(x, bool) else x, batch
+    )
 
 
 def _shards(whole: Any, count: int) -> list[Any]:

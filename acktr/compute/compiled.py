@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from acktr.compute.private import call_flat
+from acktr.compute.private import call_flat, signature
+
+_PLAIN = (tf.Tensor, np.ndarray, type(None))
 
 
 class Compiled:
@@ -25,11 +27,11 @@ class Compiled:
 
     def __call__(self, *arguments: Any) -> Any:
         leaves = tf.nest.flatten(arguments)
-        plain = all(leaf is None or isinstance(leaf, tf.Tensor | np.ndarray) for leaf in leaves)
+        plain = all(isinstance(leaf, _PLAIN) for leaf in leaves)
         if not (plain and tf.executing_eagerly()) or tf.config.functions_run_eagerly():
             return self._function(*arguments)
         leaves = [tf.constant(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
-        key = tuple(None if leaf is None else (leaf.dtype, *leaf.shape.as_list()) for leaf in leaves)
+        key = tuple(None if leaf is None else signature(leaf) for leaf in leaves)
         if key not in self._traces or not _same_structure(self._traces[key][0], arguments):
             self._traces[key] = self._trace(tf.nest.map_structure(lambda _: None, arguments), leaves)
         return call_flat(self._traces[key][1], [leaf for leaf in leaves if leaf is not None])

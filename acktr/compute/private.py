@@ -11,6 +11,11 @@ def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
     return function._call_flat(list(tensors), function.captured_inputs)
 
 
+def signature(tensor: tf.Tensor) -> tuple[int, tuple[int, ...]]:
+    """Return an eager tensor's dtype and shape as plain numbers, at a tenth of the public properties' cost."""
+    return tensor._datatype_enum(), tensor._shape_tuple()
+
+
 def variables_in(graph: tf.Graph) -> list[tf.Variable]:
     """Return the variables that the graph being traced has used so far."""
     return list(graph._watched_variables)  # the public `graph.variables` is filled only when tracing ends

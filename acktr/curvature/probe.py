@@ -70,6 +70,15 @@ class Probe:
         aux = join([piece for pieces in rounds for piece in pieces], outputs)
         return Measurement(float(loss), gradient, statistics, aux, finite, rounds, self._state_before)
 
+    def trace_plain(self, batch: Any) -> tuple[tf.Tensor, list[tf.Tensor], Any, list[tf.Tensor]]:
+        """Inside a tf.function: return the whole batch's loss, gradient and aux, and the state before them."""
+        before = [value for _, value in self._read_state()]
+        trace = self._trace(batch, None)
+        return tf.cast(trace.loss, self._dtype), trace.gradient(), trace.aux, before
+
+    def undo_plain(self, before: list[tf.Tensor]) -> None:
+        _assign(list(zip(self._state.values(), before, strict=False)))  # later traces may have found more
+
     def find_blocks(self, batch: tuple[Any, ...], mask: Any) -> None:
         """Trace the objective with statistics, and change nothing."""
         self.undo(self.measure(batch, mask, 0))

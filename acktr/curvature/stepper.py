@@ -1,13 +1,14 @@
 """The device's part of a step: precondition, clip, and move the weights."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from acktr.compute.batching import without_numbers
 from acktr.compute.compiled import Compiled
 from acktr.compute.variables import Variable, backing
 from acktr.curvature import rules
@@ -17,6 +18,7 @@ from acktr.curvature.rules import Vector
 from acktr.curvature.settings import KfacSettings
 
 Basis = Mapping[str, tf.Tensor]
+Propose = Callable[..., tuple[rules.Proposal, Any]]
 
 
 class Move(NamedTuple):
@@ -38,8 +40,12 @@ class Stepper:
         self._settings, self._probe, self._device = settings, probe, device
         self._dtype = compute_dtype(variables)
         self._factored = settings.damping_mode == "factored"
-        self._cold = self._compile(self._propose_cold)
-        self._natural = self._compile(self._propose_solved if settings.solves_step else self._propose_clipped)
+        self._constraints = [variable.constraint for variable in variables]
+        self._cold = Compiled(partial(self._apply, self._propose_cold))
+        propose = self._propose_solved if settings.solves_step else self._propose_clipped
+        self._natural = Compiled(partial(self._apply, propose))
+        self._plain = Compiled(self._measure_and_apply)
+        self._numbers: tuple[Any, Any] = (None, None)  # the last step's, and their tensor
         self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
         self._shorten = Compiled(self._move_back)
         self._start: Vector = []  # the weights before the last step
@@ -64,9 +70,13 @@ class Stepper:
         self._start = []
 
     def _move_back(self, start: Vector, velocity: Vector, share: tf.Tensor) -> Vector:
-        for weight, old in zip(self._weights, start, strict=True):
-            weight.assign(old + tf.cast(share, old.dtype) * (weight.read_value() - old))
+        pairs = zip(self._weights, start, strict=True)
+        self._assign([old + tf.cast(share, old.dtype) * (weight.read_value() - old) for weight, old in pairs])
         return [share * tensor for tensor in velocity]
+
+    def _assign(self, values: Vector) -> None:
+        for weight, value, constraint in zip(self._weights, values, self._constraints, strict=True):
+            weight.assign(value if constraint is None else constraint(value))
 
     def cold_step(self, measurement: Measurement, step: int) -> Move:
         settings = self._settings
@@ -77,12 +87,27 @@ class Stepper:
         return self._move(self._cold, measurement.gradient, {}, rate, momentum, settings.cold_max_norm, 0.0)
 
     def natural_step(self, measurement: Measurement, basis: Basis, damping: float, step: int) -> Move:
-        rate, momentum, bound = (
-            self._settings.value(n, step) for n in ("learning_rate", "momentum", "norm_constraint")
-        )
+        rate, momentum, bound = self._scheduled(step)
         if self._settings.solves_step:
             return self._solved_step(measurement, basis, damping, momentum)
         return self._move(self._natural, measurement.gradient, basis, rate, momentum or 0.0, bound, damping)
+
+    def plain_step(self, batch: tuple[Any, ...], basis: Basis, damping: float, step: int) -> tuple[Move, float, Any]:
+        """Measure the gradient and take a natural step in one call. Return the move, the loss and the aux."""
+        rate, momentum, bound = self._scheduled(step)
+        numbers = self._tensor(rate, momentum or 0.0, bound, damping)
+        *result, aux, before = self._plain(without_numbers(batch), self.velocity, basis, numbers)
+        move, loss = self._accept(self._natural, rate, momentum or 0.0, *result)
+        if not move.finite:
+            self._probe.undo_plain(before)
+        return move, loss, aux
+
+    def _measure_and_apply(self, batch: Any, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
+        loss, gradient, aux, before = self._probe.trace_plain(batch)
+        return *self._apply(self._propose_clipped, gradient, velocity, basis, numbers, loss), aux, before
+
+    def _scheduled(self, step: int) -> list[Any]:
+        return [self._settings.value(name, step) for name in ("learning_rate", "momentum", "norm_constraint")]
 
     def _solved_step(self, measurement: Measurement, basis: Basis, damping: float, momentum: float | None) -> Move:
         """Take αp + μd, with p the natural gradient and d the last step, at the minimum of the quadratic model."""
@@ -111,44 +136,54 @@ class Stepper:
         bound: float | None,
         damping: float,
     ) -> Move:
-        numbers = self._array([rate, momentum, math.inf if bound is None else bound, damping])
-        self._start, velocity, outcome = function(vector, self.velocity, basis, numbers)
-        finite, clip, squared_norm, predicted = np.asarray(outcome).tolist()
+        result = function(vector, self.velocity, basis, self._tensor(rate, momentum, bound, damping))
+        return self._accept(function, rate, momentum, *result)[0]
+
+    def _accept(
+        self, function: Any, rate: float, momentum: float, start: Vector, velocity: Vector, outcome: tf.Tensor
+    ) -> tuple[Move, float]:
+        self._start = start
+        finite, clip, squared_norm, predicted, loss = outcome.numpy().tolist()
         if not finite:
-            return Move(False)
+            return Move(False), loss
         self.velocity = velocity
         self._moved_along_velocity = function is self._cold or self._settings.momentum_type != "adam"
-        return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted)
+        return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted), loss
+
+    def _tensor(self, rate: float, momentum: float, bound: float | None, damping: float) -> tf.Tensor:
+        numbers = (rate, momentum, math.inf if bound is None else bound, damping)
+        if numbers != self._numbers[0]:
+            self._numbers = numbers, tf.constant(self._array(numbers))
+        return self._numbers[1]
 
     def _array(self, values: Any) -> np.ndarray:
         return np.array(values, self._dtype.as_numpy_dtype)
 
-    def _compile(self, propose: Callable[..., tuple[rules.Proposal, Any]]) -> Any:
+    def _apply(
+        self, propose: Propose, vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any = 0.0
+    ) -> Any:
+        """Move the weights, unless the loss or the move is not finite. Return them as they were, and what happened."""
         decay = self._settings.weight_decay
 
-        def compute(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, weights: Vector) -> Any:
+        def compute(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any, weights: Any) -> Any:
             rate, *others = tf.unstack(numbers)
             proposal, predicted = propose(vector, velocity, basis, rate, *others)
             direction = rules.combine(1.0, proposal.direction, decay, weights) if decay else proposal.direction
-            changes = [rate * tensor for tensor in direction]
-            finite = tf.math.is_finite(tf.add_n([tf.reduce_sum(tensor) for tensor in changes]))
-            changes = [tf.where(finite, tensor, tf.zeros([], self._dtype)) for tensor in changes]
-            outcome = [tf.cast(x, self._dtype) for x in (finite, proposal.clip, proposal.squared_norm, predicted)]
-            return changes, proposal.velocity, tf.stack(outcome)
+            total = tf.add_n([tf.reduce_sum(tensor) for tensor in direction])
+            finite = tf.cast(tf.math.is_finite(rate * total + loss), self._dtype)
+            rate *= finite
+            outcome = [tf.cast(x, self._dtype) for x in (finite, proposal.clip, proposal.squared_norm, predicted, loss)]
+            return [tf.math.multiply_no_nan(tensor, rate) for tensor in direction], proposal.velocity, tf.stack(outcome)
 
         if self._settings.jit_compile:
             compute = tf.function(compute, autograph=False, jit_compile=True)
-
-        def apply(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
-            with tf.device(self._device):
-                start = [weight.read_value() for weight in self._weights]
-                weights = [tf.cast(weight, self._dtype) for weight in start] if decay else []
-                changes, velocity, outcome = compute(vector, velocity, basis, numbers, weights)
-            for weight, change in zip(self._weights, changes, strict=True):
-                weight.assign_sub(tf.cast(change, weight.dtype))
-            return start, velocity, outcome
-
-        return Compiled(apply)
+        with tf.device(self._device):
+            start = [weight.read_value() for weight in self._weights]
+            weights = [tf.cast(weight, self._dtype) for weight in start] if decay else []
+            changes, velocity, outcome = compute(vector, velocity, basis, numbers, loss, weights)
+            moved = [old - tf.cast(change, old.dtype) for old, change in zip(start, changes, strict=True)]
+        self._assign(moved)
+        return start, velocity, outcome
 
     def _solve(self, basis: Basis, damping: tf.Tensor, vector: Vector) -> Vector:
         solved = list(vector)
@@ -166,7 +201,7 @@ class Stepper:
         rate, momentum, bound, damping = numbers
         settings = self._settings
         rule = rules.regular if settings.momentum_type == "regular" else rules.adam
-        proposal = rule(gradient, velocity, functools.partial(self._solve, basis, damping), rate, momentum, bound)
+        proposal = rule(gradient, velocity, partial(self._solve, basis, damping), rate, momentum, bound)
         if settings.adapt_damping is None:
             return proposal, math.nan
         direction, curvature = proposal.direction, proposal.squared_norm
