@@ -16,6 +16,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/installed-envpool $(PEERS)/installed
 	$(BIN)/python -m scripts.bench_speed --peer-python $(PEERS)/bin/python

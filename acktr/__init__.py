@@ -14,7 +14,7 @@ _HOMES = {
     "KfacModel": "acktr.keras_model",
     "Runner": "acktr.runners.runner",
     "Settings": "acktr.config.settings",
-    "UpdateReport": "acktr.learning.learner",
+    "UpdateReport": "acktr.learning.report",
     "evaluate": "acktr.runners.evaluation",
 }
 _MODULES = ("callbacks", "errors", "kfac")

@@ -20,6 +20,10 @@ class EnvError(RunError):
     """An environment raised, died, hung or returned something that is not a number."""
 
 
+class SettingWarning(UserWarning):
+    """Something that the user gave has no effect, or not the one that they may expect."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the known word nearest to `word`, or "" if none is near."""
     by_lower_case = {name.lower(): name for name in known}

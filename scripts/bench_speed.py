@@ -54,7 +54,7 @@ def watch_parts(agent: Any) -> Stopwatch:
     stopwatch.watch(agent.runner.envs, "step", "environments")
     stopwatch.watch(agent.runner, "collect", "acting")
     stopwatch.watch(agent._learner, "update", "targets, encoding, measured KL")
-    stopwatch.watch(agent.policy, "wait_for_critic", "waiting for the critic")
+    stopwatch.watch(agent._learner, "wait", "waiting for the critic")
     for optimizer in agent.optimizers.values():
         stopwatch.watch(optimizer._probe, "measure", "gradient and statistics")
         stopwatch.watch(optimizer._averages, "update", "running averages")

@@ -14,7 +14,6 @@ import tensorflow as tf
 from acktr import ACKTR, Batch, evaluate
 from acktr.callbacks import Callback, Evaluate, StopAtReturn
 from acktr.errors import InputError
-from acktr.policies.inference import GraphInference
 from common.dense import flat
 from common.toy_envs import Bandit, Counter
 
@@ -72,7 +71,7 @@ def in_the_critics_thread(agent, action):
     step = optimizer.step
 
     def watched(*batch, **keywords):
-        if threading.current_thread().name == "acktr-critic":
+        if threading.current_thread().name == "acktr-learner":
             calls.append(action())
         return step(*batch, **keywords)
 
@@ -107,7 +106,7 @@ def test_a_slow_critic_in_the_background_changes_no_weight_report_or_checkpoint(
     losses = []
     np.testing.assert_array_equal(run(True), run(False))
     np.testing.assert_allclose(losses[:6], losses[6:], rtol=1e-4)
-    assert "acktr-critic" not in [thread.name for thread in threading.enumerate()]
+    assert "acktr-learner" not in [thread.name for thread in threading.enumerate()]
 
 
 def test_a_failure_in_the_critics_thread_stops_learn_and_leaves_the_agent_saveable(tmp_path):
@@ -123,7 +122,7 @@ def test_a_failure_in_the_critics_thread_stops_learn_and_leaves_the_agent_saveab
 def test_a_critic_that_acting_needs_stays_in_the_foreground(settings):
     with ACKTR("Pendulum-v1", num_envs=2, async_critic=True, **settings) as agent:
         agent.learn(2 * agent.settings.batch_size)
-        assert "acktr-critic" not in [thread.name for thread in threading.enumerate()]
+        assert "acktr-learner" not in [thread.name for thread in threading.enumerate()]
 
 
 @pytest.mark.parametrize(
@@ -172,9 +171,9 @@ def test_the_measured_kl_stays_within_its_limit():
 def test_the_step_halfway_is_half_the_first():
     def step(steps_done):
         agent = agent_for_spaces(total_steps=1000, max_kl=1e9, learning_rate=0.1, entropy_coef=0)
-        agent.steps, before = steps_done, agent.policy.log_std
+        agent.steps, before = steps_done, agent.policy.snapshot().log_std
         assert agent.update(recorded_batch(0)).clip_factor == 1
-        return agent.policy.log_std - before
+        return agent.policy.snapshot().log_std - before
 
     np.testing.assert_allclose(step(500), step(0) / 2, rtol=1e-4)
 
@@ -232,8 +231,9 @@ def test_the_numpy_network_is_the_keras_one(activation):
     agent = agent_for_spaces(shared_trunk=True, activation=activation)
     agent.update(recorded_batch(0))
     inputs = [np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)]
-    expected, _ = GraphInference(agent.policy.networks[0], agent.policy.observations)(inputs, None)
-    np.testing.assert_allclose(flat(agent.policy.act(inputs, None)[0][:2]), flat(expected[:2]), atol=1e-6)
+    policy = agent.policy
+    expected, _ = policy.networks[0].step([tf.constant(inputs[0])], None)
+    np.testing.assert_allclose(flat(policy.snapshot().act(inputs, None)[0][:2]), flat(expected[:2]), atol=1e-6)
 
 
 def test_a_custom_network_is_the_trunk_and_the_critic_gets_a_copy():

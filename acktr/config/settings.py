@@ -1,7 +1,7 @@
 """Every setting of an agent. The defaults here are the `control` preset; the other presets override some."""
 
 import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from acktr.errors import InputError, check_choice
@@ -48,11 +48,14 @@ class Settings:
     pixels: bool = _setting(False, "environment", "observe rendered 84×84 grey frames instead of the state")
     frame_stack: int = _setting(1, "environment", "observations stacked into one", low=1)
 
-    rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
+    normalize_observations: bool = _setting(True, "observations", "standardise observations that are not 8-bit pixels")
+    center_pixels: bool = _setting(
+        False, "observations", "subtract the running mean image from 8-bit images, and rescale"
+    )
+
+    rollout_steps: int = _setting(32, "environment", "steps of each environment in one batch", low=1)
     gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
-    normalize_observations: bool = _setting(True, "returns", "standardise observations that are not 8-bit pixels")
-    center_pixels: bool = _setting(False, "returns", "subtract the running mean image from 8-bit images, and rescale")
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
     clip_rewards: bool = _setting(False, "returns", "train on the sign of each reward")
     normalize_advantages: bool = _setting(True, "returns", "standardise each batch's advantages")
@@ -156,31 +159,17 @@ class Settings:
         return self.num_envs * self.rollout_steps
 
 
+# What a saved agent's weights and state depend on.
+FIXED_SETTINGS = (
+    *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
+    *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
+    *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
+)
+
+
 def family_of_preset(name: str) -> str:
     """Return the default preset of the environments that this one is for."""
     return name.rpartition("-")[2]
-
-
-def network_settings(settings: Settings, name: str) -> Settings:
-    """Return the settings as one network has them. The "critic" keeps its pace to the end, to stay with the policy."""
-    if name != "critic":
-        return settings
-    optimizer = settings.optimizer if settings.critic_optimizer == "same" else settings.critic_optimizer
-    return replace(
-        settings,
-        hidden_sizes=settings.critic_hidden_sizes or settings.hidden_sizes,
-        activation=settings.activation if settings.critic_activation == "same" else settings.critic_activation,
-        optimizer=optimizer,
-        learning_rate=settings.critic_learning_rate,
-        learning_rate_decay=0.0 if settings.optimizer == "kfac" else settings.learning_rate_decay,
-        max_kl=settings.critic_max_kl,
-        max_kl_decay=0.0,
-        target_kl=0.0,
-        damping=settings.critic_damping + settings.critic_l2,  # the penalty's own curvature
-        stats_decay=settings.critic_stats_decay or settings.stats_decay,
-        cold_steps=settings.critic_cold_steps or settings.cold_steps,
-        cold_learning_rate=settings.critic_learning_rate if settings.critic_cold_steps else settings.cold_learning_rate,
-    )
 
 
 def _check_limits(name: str, number: Any, limits: dict[str, float | None]) -> None:

@@ -7,8 +7,7 @@ import tensorflow as tf
 
 from acktr import kfac
 from acktr.policies.actions import ILLEGAL, ActionCodec
-
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+from acktr.policies.likelihood import LOG_ROOT_TWO_PI
 
 
 class ActionDistribution:
@@ -35,7 +34,7 @@ class ActionDistribution:
         ]
         if self.log_std is not None:
             z = (actions["reals"] - self.mean) * tf.exp(-self.log_std)
-            density = -0.5 * z * z - self.log_std - _LOG_ROOT_TWO_PI
+            density = -0.5 * z * z - self.log_std - LOG_ROOT_TWO_PI
             tail = tf.math.log(0.5 * tf.math.erfc(tf.minimum(actions["sides"] * z, 8.0) / math.sqrt(2)))
             terms.append(tf.reduce_sum(tf.where(actions["sides"] == 0, density, tail), -1))
         return tf.add_n(terms)
@@ -44,7 +43,7 @@ class ActionDistribution:
         """That of the distribution before clipping."""
         terms = [-tf.reduce_sum(tf.exp(part) * part, -1) for part in self._log_probabilities]
         if self.log_std is not None:
-            terms.append(tf.reduce_sum(self.log_std + _LOG_ROOT_TWO_PI + 0.5))
+            terms.append(tf.reduce_sum(self.log_std + LOG_ROOT_TWO_PI + 0.5))
         return sum(terms)
 
     def curvature(self, weight: float) -> list[kfac.Distribution]:

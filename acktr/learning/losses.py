@@ -1,47 +1,54 @@
-"""The actor-critic loss, as an objective for the optimisers."""
+"""The terms of the on-policy objectives."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from acktr import kfac
-from acktr.config.settings import Settings
+from acktr.config.specs import ValueLossSpec
 from acktr.learning.distribution import ActionDistribution
+from acktr.learning.examples import Examples
 from acktr.policies.actions import ActionCodec
-from acktr.policies.network import Network
+from acktr.policies.network import Heads, Network
 
 
-def objective_for(network: Network, actions: ActionCodec, settings: Settings) -> Callable[..., Any]:
-    """Return the objective of the heads that the network has. Its third value is (policy loss, entropy, value loss).
+class Terms(NamedTuple):
+    """What an objective returns."""
 
-    The arrays start [N], or [N, T] for a recurrent network. `weights` have mean 1, and are 0 on invalid steps.
-    """
+    loss: tf.Tensor
+    predicted: list[kfac.Distribution]
+    figures: dict[str, tf.Tensor]
 
-    @tf.autograph.experimental.do_not_convert
-    def objective(data: Mapping[str, Any]) -> Any:
-        if network.state_size:
-            outputs, values, _ = network.unroll(data["inputs"], data["state"], data["starts"])
-        else:
-            (outputs, values, _), _ = network.step(data["inputs"], None, data.get("maps"))
-        weights = data["weights"]
-        # The optimiser's example is a whole sequence, but the trust region is that of one step.
-        per_step = 1 / weights.shape[1:].num_elements()
-        policy_loss = entropy = value_loss = tf.zeros([])
-        predicted = []
-        if outputs is not None:
-            log_std = None if network.log_std is None else tf.convert_to_tensor(network.log_std)
-            distribution = ActionDistribution(actions, outputs, log_std, data.get("masks"))
-            policy_loss = -tf.reduce_mean(weights * data["advantages"] * distribution.log_probability(data["actions"]))
-            entropy = tf.reduce_mean(weights * distribution.entropy())
-            predicted += distribution.curvature(per_step)
-        if values is not None:
-            value_loss = tf.reduce_mean(weights * tf.square(values - data["returns"]))
-            predicted.append(kfac.Normal(values, weight=settings.value_fisher * per_step))
-        loss = policy_loss - data["entropy_coef"] * entropy + settings.value_coef * value_loss
-        if network.name == "critic" and settings.critic_l2:
-            kernels = [variable for variable in network.trainable_variables if len(variable.shape) > 1]
-            loss += settings.critic_l2 * sum(tf.nn.l2_loss(tf.cast(kernel, tf.float32)) for kernel in kernels)
-        return loss, predicted, {"policy_loss": policy_loss, "entropy": entropy, "value_loss": value_loss}
+    def plus(self, other: "Terms") -> "Terms":
+        return Terms(self.loss + other.loss, self.predicted + other.predicted, self.figures | other.figures)
 
-    return objective
+
+def heads_of(network: Network, examples: Examples) -> Heads:
+    if network.state_size:
+        return network.unroll(examples.inputs, examples.state, examples.starts)
+    return network.step(examples.inputs, None, examples.maps)[0]
+
+
+def policy_terms(
+    network: Network, codec: ActionCodec, outputs: tf.Tensor, examples: Examples, entropy_coef: tf.Tensor
+) -> Terms:
+    """−mean(advantage × log π) − entropy_coef × entropy, with the policy's Fisher."""
+    assert examples.actions is not None
+    log_std = None if network.log_std is None else tf.convert_to_tensor(network.log_std)
+    distribution = ActionDistribution(codec, outputs, log_std, examples.masks)
+    gains = examples.weights * examples.advantages * distribution.log_probability(examples.actions)
+    loss, entropy = -tf.reduce_mean(gains), tf.reduce_mean(examples.weights * distribution.entropy())
+    figures = {"policy_loss": loss, "entropy": entropy}
+    return Terms(loss - entropy_coef * entropy, distribution.curvature(_per_step(examples)), figures)
+
+
+def value_terms(values: tf.Tensor, examples: Examples, spec: ValueLossSpec) -> Terms:
+    """coefficient × mean((V − return)²), with `fisher` times the Fisher of a unit normal around V."""
+    loss = tf.reduce_mean(examples.weights * tf.square(values - examples.returns))
+    predicted = kfac.Normal(values, weight=spec.fisher * _per_step(examples))
+    return Terms(spec.coefficient * loss, [predicted], {"value_loss": loss})
+
+
+def _per_step(examples: Examples) -> float:
+    """The optimiser's example is a whole sequence, but the trust region is that of one step."""
+    return 1 / examples.weights.shape[1:].num_elements()

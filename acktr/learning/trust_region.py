@@ -5,13 +5,12 @@ fast. The measured one can be many times larger, above all in the first updates.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from acktr.envs.normalization import Total
+from acktr.learning.examples import Examples
 from acktr.policies.policy import Policy
 
 _EXAMPLES = {"images": 32, "vectors": 512}  # the divergence is measured on at most this many
@@ -26,46 +25,36 @@ class TrustRegion:
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        data: Mapping[str, Any],
-        states: np.ndarray | None,
-        total: Total,
-        outputs: np.ndarray | None,
+        self, policy: Policy, examples: Examples, states: np.ndarray | None, outputs: np.ndarray | None, total: Total
     ) -> None:
-        valid = data["weights"].nonzero()[0] if data["weights"].any() else np.zeros(1, int)
+        valid = examples.weights.nonzero()[0] if examples.weights.any() else np.zeros(1, int)
         count = min(len(valid), _EXAMPLES["images" if policy.observations.images else "vectors"])
         rows = valid[np.linspace(0, len(valid) - 1, count).astype(int)]
         self._policy, self._total = policy, total
-        self._inputs = [array[rows] for array in data["inputs"]]
-        self._states = None if states is None else states.reshape(-1, states.shape[-1])[rows]
-        self._masks = data["masks"][rows] if "masks" in data else None
-        self._before = self._distribution() if outputs is None else (outputs[rows], policy.log_std)
-        self.measured_kl = 0.0
-        self.share = 1.0  # of the step that was kept
+        self._inputs = [array[rows] for array in examples.inputs]
+        self._state = policy.split_state(None if states is None else states.reshape(-1, states.shape[-1])[rows])[0]
+        self._masks = None if examples.masks is None else examples.masks[rows]
+        self._before = self._distribution() if outputs is None else (outputs[rows], policy.snapshot().log_std)
 
-    @contextmanager
-    def enforced(self, limit: float) -> Iterator[None]:
-        """Measure the step taken inside the block, and cut the actor's back to `limit` unless that is 0."""
-        weights = self._policy.actor_weights
-        start = weights.read() if limit else []
-        yield
-        self._policy.sync()
-        self._measure()
-        for _ in range(_MOST_CUTS if limit else 0):
-            if self.measured_kl <= limit:
-                break
-            # The divergence is about quadratic in the step's length.
-            factor = _MARGIN * math.sqrt(limit / self.measured_kl) if math.isfinite(self.measured_kl) else 0.1
-            weights.shorten(start, factor)
-            self._policy.sync(actor_only=True)
-            self.share *= factor
-            self._measure()
-
-    def _distribution(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._policy.act(self._inputs, self._states)[0].outputs, self._policy.log_std
-
-    def _measure(self) -> None:
+    def measure(self) -> float:
+        """Return the KL divergence from the policy as it was to the actor's weights as they are, over all workers."""
+        self._policy.sync_network(0)
         own = self._policy.actions.mean_kl(self._before, self._distribution(), self._masks)
         ((summed, workers),) = self._total([np.array([own, 1.0])])
-        self.measured_kl = float(summed / workers)
+        return float(summed / workers)
+
+    def enforce(self, limit: float, shorten: Callable[[float], None]) -> tuple[float, float]:
+        """Cut the last step back to `limit`. Return the divergence that is left, and the share that was kept."""
+        measured, share = self.measure(), 1.0
+        for _ in range(_MOST_CUTS):
+            if measured <= limit:
+                break
+            # The divergence is about quadratic in the step's length.
+            factor = _MARGIN * math.sqrt(limit / measured) if math.isfinite(measured) else 0.1
+            shorten(factor)
+            measured, share = self.measure(), share * factor
+        return measured, share
+
+    def _distribution(self) -> tuple[np.ndarray, np.ndarray]:
+        actor = self._policy.snapshot().networks[0]
+        return actor.run(self._inputs, self._state)[0].outputs, actor.log_std

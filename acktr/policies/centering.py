@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -22,11 +23,12 @@ class PixelScaling:
     def __init__(self, images: Sequence[Part]) -> None:
         self._images = images
         self._centres = {
-            index: (tf.Variable(np.zeros(part.shape, np.float32), False), tf.Variable(1 / 255, False))
+            index: (_constant(np.zeros(part.shape)), _constant(1 / 255))
             for index, part in enumerate(images)
             if part.background is not None
         }
-        self.variables = tf.nest.flatten(self._centres)
+        self.weights = [variable for pair in self._centres.values() for variable in pair]
+        self.variables = [variable.value for variable in self.weights]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Return a network's inputs, which end with the images, as float32."""
@@ -47,3 +49,7 @@ class PixelScaling:
             mean, scale = self._centres[index]
             return (tf.cast(image, tf.float32) - mean) * scale
         return tf.cast(image, tf.float32) * (1 / 255) if image.dtype == tf.uint8 else image
+
+
+def _constant(value: np.ndarray | float) -> keras.Variable:
+    return keras.Variable(np.array(value, np.float32), trainable=False)

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from acktr.config.settings import Settings
-from acktr.policies.actions import ActionCodec
-from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, FeatureMaps, dense
+from acktr.config.specs import NetworkSpec
+from acktr.policies.layers import Dense
+from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, FeatureMaps
 
 
 class Heads(NamedTuple):
@@ -20,28 +20,21 @@ class Heads(NamedTuple):
 
 
 class Network:
-    """`name` is "actor", "critic" or "shared", and decides the heads."""
+    """`outputs` is the width of the policy head, and `reals` that of log σ."""
 
     def __init__(
-        self,
-        name: str,
-        trunk: BuiltInTrunk | CustomTrunk,
-        actions: ActionCodec,
-        settings: Settings,
-        rng: np.random.Generator,
+        self, spec: NetworkSpec, trunk: BuiltInTrunk | CustomTrunk, rng: np.random.Generator, outputs: int, reals: int
     ) -> None:
-        self.name, self.trunk = name, trunk
-        self.state_size = 2 * settings.lstm_size
+        self.name, self.trunk = spec.name, trunk
+        self.state_size = 2 * spec.lstm_size
         # One kernel on the input and the state together, so that all the gates have one Kronecker block.
-        layer = functools.partial(dense, initializer=settings.initializer, rng=rng)
-        self.gates = layer(4 * settings.lstm_size, 1.0, name=f"{name}_lstm") if settings.lstm_size else None
-        self.policy_head = None if name == "critic" else layer(actions.num_outputs, settings.policy_gain, name="policy")
-        self.value_head = None if name == "actor" else layer(1, settings.value_gain, name="value")
+        layer = functools.partial(Dense, initializer=spec.initializer, rng=rng)
+        self.gates = layer(4 * spec.lstm_size, 1.0, name=f"{spec.name}_lstm") if spec.lstm_size else None
+        self.policy_head = None if spec.policy_gain is None else layer(outputs, spec.policy_gain, name="policy")
+        self.value_head = None if spec.value_gain is None else layer(1, spec.value_gain, name="value")
         self.log_std = None
-        if self.policy_head is not None and actions.num_reals:
-            self.log_std = keras.Variable(
-                np.full(actions.num_reals, settings.initial_log_std), dtype="float32", name="log_std"
-            )
+        if spec.initial_log_std is not None:
+            self.log_std = keras.Variable(np.full(reals, spec.initial_log_std), dtype="float32", name="log_std")
 
     @property
     def variables(self) -> list[Any]:

@@ -1,50 +1,29 @@
 """What turns encoded observations into features: the built-in layers, or the user's own Keras model."""
 
 import math
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from acktr.config.settings import Settings
+from acktr.config.specs import NetworkSpec
 from acktr.envs.spaces import nest
 from acktr.errors import InputError
 from acktr.policies.centering import PixelScaling
+from acktr.policies.layers import hidden_layers, orthogonal
 from acktr.policies.observations import ObservationCodec
 
+LARGE_IMAGE = 36  # the shortest side that the paper's convolutions fit
 _PAPER_CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # size, stride
 
 FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
 
 
-def dense(
-    units: int, gain: float, initializer: str, rng: np.random.Generator, name: str, activation: str | None = None
-) -> Any:
-    kernel = _orthogonal(gain, rng) if initializer == "orthogonal" else _columns(gain, rng)
-    return keras.layers.Dense(units, activation, kernel_initializer=kernel, name=name, dtype="float32")
-
-
-def _columns(norm: float, rng: np.random.Generator) -> Any:
-    """Each unit's weights point in a random direction, and have the given norm."""
-
-    def initialize(shape: Sequence[int], dtype: Any = None) -> np.ndarray:
-        kernel = rng.standard_normal(shape)
-        return (norm * kernel / np.linalg.norm(kernel, axis=0)).astype(np.float32)
-
-    return initialize
-
-
-def _orthogonal(gain: float, rng: np.random.Generator) -> Any:
-    return keras.initializers.Orthogonal(gain, seed=int(rng.integers(1, 2**31)))
-
-
 def _convolutions(side: int, filters: Sequence[int]) -> list[tuple[int, int, int]]:
     """Return the paper's layers, more for a larger image, or smaller ones for an image that they do not fit."""
-    if side < 36:
+    if side < LARGE_IMAGE:
         return [(16, 3, 1 if side < 16 else 2), (16, 3, 2)]
     layers = [(count, *shape) for count, shape in zip(filters, _PAPER_CONVOLUTIONS, strict=True)]
     return [*layers, *[(filters[-1], 3, 2)] * max(0, math.ceil(math.log2(side / 128)))]
@@ -54,26 +33,23 @@ class BuiltInTrunk:
     """Convolutions on each image, then dense layers on all the features."""
 
     def __init__(
-        self, codec: ObservationCodec, scaling: PixelScaling, settings: Settings, rng: np.random.Generator, name: str
+        self, codec: ObservationCodec, scaling: PixelScaling, spec: NetworkSpec, rng: np.random.Generator
     ) -> None:
+        assert spec.trunk is not None
         self._scaling = scaling
         self._towers = [
             [
                 keras.layers.Conv2D(
                     *shape,
-                    kernel_initializer=_orthogonal(math.sqrt(2), rng),
-                    name=f"{name}_conv{image}_{depth}",
+                    kernel_initializer=orthogonal(math.sqrt(2), rng),
+                    name=f"{spec.name}_conv{image}_{depth}",
                     dtype="float32",
                 )
-                for depth, shape in enumerate(_convolutions(min(part.shape[:2]), settings.conv_filters))
+                for depth, shape in enumerate(_convolutions(min(part.shape[:2]), spec.trunk.conv_filters))
             ]
             for image, part in enumerate(codec.images)
         ]
-        gain = 1.0 if settings.activation == "tanh" or settings.initializer == "columns" else math.sqrt(2)
-        self.dense_layers = [
-            dense(units, gain, settings.initializer, rng, f"{name}_dense{depth}", settings.activation)
-            for depth, units in enumerate(settings.hidden_sizes)
-        ]
+        self.dense_layers = hidden_layers(spec.trunk, spec.initializer, rng, spec.name)
         self.layers = [*(layer for tower in self._towers for layer in tower), *self.dense_layers]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -135,31 +111,3 @@ class CustomTrunk:
 
 def _flattened(features: tf.Tensor) -> tf.Tensor:
     return tf.reshape(features, [-1, features.shape[1:].num_elements()])
-
-
-def custom_models(network: Any, count: int) -> list[Any]:
-    """Return `count` models with weights of their own, from a model, a function that makes one, or a list."""
-    if isinstance(network, list):
-        return network
-    if not isinstance(network, keras.Layer):
-        return [network() if callable(network) else network for _ in range(count)]
-    try:
-        clone: Callable[[Any], Any] = lambda layer: type(layer).from_config(layer.get_config())  # noqa: E731
-        clone = keras.models.clone_model if isinstance(network, keras.Model) else clone
-        return [network, *(clone(network) for _ in range(count - 1))]
-    except (ValueError, TypeError, NotImplementedError):
-        raise InputError(
-            "The critic needs its own copy of the network, and Keras cannot copy this one. "
-            "Pass a function that makes it, or shared_trunk=True."
-        ) from None
-
-
-@contextmanager
-def seeded_initializers(rng: np.random.Generator) -> Iterator[None]:
-    """Keras seeds its initialisers from Python's global generator. Borrow that, and put it back as it was."""
-    state = random.getstate()
-    random.seed(int(rng.integers(2**63)))
-    try:
-        yield
-    finally:
-        random.setstate(state)

@@ -30,6 +30,7 @@ class Estimates(NamedTuple):
     next_values: np.ndarray
     states: np.ndarray | None  # the recurrent state before the step
     forward_pass: ForwardPass | None = None
+    log_probs: np.ndarray | None = None  # with which the actions were taken
 
 
 @dataclass(frozen=True, kw_only=True)

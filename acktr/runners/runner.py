@@ -1,39 +1,48 @@
-"""Stepping the environments with the current policy."""
+"""Stepping the environments with a snapshot of the policy."""
 
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from acktr.envs.base import Envs, Step
-from acktr.envs.spaces import first_not_finite, leaves, nest, stack
+from acktr.envs.masks import stack_masks
+from acktr.envs.spaces import first_not_finite, leaves, stack
 from acktr.errors import EnvError, InputError
-from acktr.policies.network import Heads
 from acktr.policies.policy import Policy
-from acktr.runners.batch import Batch, Episode, Estimates, ForwardPass
+from acktr.policies.snapshot import Snapshot
+from acktr.runners.batch import Batch, Episode
+from acktr.runners.rollout import Decision, Final, Rollout
 
 _MOST_MAP_BYTES = 256e6  # of a batch's feature maps. Beyond that, the update convolves again.
 
 
-class _Decision(NamedTuple):
-    """What the policy was given at one step, and what it made of that."""
+class Learner(Protocol):
+    """Who says what to act from, and adds to a rollout what its way of learning needs."""
 
-    inputs: list[np.ndarray]
-    state: np.ndarray | None
-    episode_steps: np.ndarray
-    heads: Heads
+    def behaviour(self) -> Snapshot: ...
+
+    def complete(self, rollout: Rollout, keep_forward_pass: bool) -> Batch: ...
 
 
 class Runner:
     """Collects batches. Episodes carry on from one batch to the next. Get it as `agent.runner`."""
 
     def __init__(
-        self, envs: Envs, policy: Policy, rng: np.random.Generator, *, steps: int, seed: int, name: str
+        self,
+        envs: Envs,
+        policy: Policy,
+        rng: np.random.Generator,
+        *,
+        learner: Learner,
+        steps: int,
+        seed: int,
+        name: str,
     ) -> None:
-        self.envs, self._policy, self._rng = envs, policy, rng
+        self.envs, self._policy, self._rng, self._learner = envs, policy, rng, learner
         self._steps, self._seed, self._name = steps, seed, name
         self._arrays: list[np.ndarray] | None = None  # the leaves of the observations to act on
         self._clock = 0  # steps of each environment since the runner was made
@@ -46,15 +55,17 @@ class Runner:
         """
         if steps is not None and steps < 1:
             raise InputError(f"steps must be at least 1, but is {steps}.")
+        behaviour = self._learner.behaviour()
         try:
             if self._arrays is None:
                 self._reset()
-            return self._rollout(steps or self._steps, keep_forward_pass)
+            rollout = self._rollout(behaviour, steps or self._steps, keep_forward_pass)
         except BaseException as error:
             self._arrays = None  # the environments are in no known state
             if isinstance(error, EnvError | InputError):
                 raise EnvError(f"{self._name} failed at step {self._clock}: {error}") from None
             raise
+        return self._learner.complete(rollout, keep_forward_pass)
 
     def _reset(self) -> None:
         size = self.envs.num_envs
@@ -62,64 +73,47 @@ class Runner:
         self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
         self._take(*self._call(self.envs.reset, self._seed))
 
-    def _rollout(self, length: int, keep_forward_pass: bool) -> Batch:
-        policy, size = self._policy, self.envs.num_envs
+    def _rollout(self, behaviour: Snapshot, length: int, keep_maps: bool) -> Rollout:
         assert self._arrays is not None
         seen = [np.empty((length, *array.shape), array.dtype) for array in self._arrays]
-        decisions, masks, actions, steps, episodes = [], [], [], [], []
-        final_values = np.zeros((length, size), np.float32)
+        decisions, masks, actions, steps, finals, episodes = [], [], [], [], [], []
         for t in range(length):
             for buffer, array in zip(seen, self._arrays, strict=True):
                 buffer[t] = array
-            inputs, state = policy.observations.encode([buffer[t] for buffer in seen]), self._state
-            heads, self._state = policy.act(inputs, state)
-            if heads.maps and not (keep_forward_pass and length * _bytes(heads.maps) <= _MOST_MAP_BYTES):
-                heads = heads._replace(maps=None)
-            decisions.append(_Decision(inputs, state, self._lengths.copy(), heads))
+            decisions.append(self._decide(behaviour, [buffer[t] for buffer in seen], keep_maps, length))
             masks.append(self._masks)
-            chosen = policy.actions.sample(heads.outputs, policy.log_std, self._masks, self._rng)
+            chosen = behaviour.choose(decisions[-1].heads.outputs, self._masks, self._rng)
             # Copied, since an environment may edit them.
-            actions.append([leaf.copy() for leaf in leaves(policy.actions.space, chosen)])
+            actions.append([leaf.copy() for leaf in leaves(behaviour.actions.space, chosen)])
             self._clock += 1
             step = self._call(self.envs.step, chosen)
             self._take(step.observations, step.masks, step.rewards)
-            if step.final_observations:
-                final_values[t, list(step.final_observations)] = self._final_values(step)
+            finals += [self._final(t, step)] if step.final_observations else []
             episodes += self._count(step)
             steps.append((step.rewards, step.terminated, step.truncated, step.valid))
-
         rewards, terminated, truncated, valid = map(np.array, zip(*steps, strict=True))
-        everything = np.ones((size, policy.actions.num_logits), bool)
-        masked = any(mask is not None for mask in masks)
-        return Batch(
-            observations=nest(policy.observations.space, seen),
-            actions=nest(policy.actions.space, [np.array(leaf) for leaf in zip(*actions, strict=True)]),
+        everyone = list(range(self.envs.num_envs))
+        return Rollout(
+            behaviour=behaviour,
+            observations=seen,
+            actions=[np.array(leaf) for leaf in zip(*actions, strict=True)],
             rewards=rewards,
             terminated=terminated,
             truncated=truncated,
-            action_masks=np.array([everything if mask is None else mask for mask in masks]) if masked else None,
+            masks=stack_masks(masks),
             valid=None if step.valid is None else valid,
-            initial_state=decisions[0].state,
-            episode_steps=np.array([decision.episode_steps for decision in decisions]),
-            estimates=self._estimates(decisions, truncated, final_values, keep_forward_pass),
+            decisions=decisions,
+            finals=finals,
+            last=Final(length - 1, everyone, self._arrays, self._state, self._lengths),
             episodes=tuple(episodes),
         )
 
-    def _estimates(
-        self, decisions: list[_Decision], truncated: np.ndarray, final_values: np.ndarray, keep_forward_pass: bool
-    ) -> Estimates:
-        policy = self._policy
-        assert self._arrays is not None
-        encoded, states, episode_steps, heads = zip(*decisions, strict=True)
-        inputs = [np.concatenate(arrays) for arrays in zip(*encoded, strict=True)]
-        if heads[0].values is None:
-            values = policy.values(inputs, None, np.array(episode_steps)).reshape(truncated.shape)
-        else:
-            values = np.array([head.values for head in heads])
-        last_values = policy.values(policy.observations.encode(self._arrays), self._state, self._lengths)
-        next_values = np.where(truncated, final_values, np.concatenate([values[1:], [last_values]]))
-        forward_pass = _joined(inputs, heads) if keep_forward_pass else None
-        return Estimates(values, next_values, np.array(states) if policy.state_size else None, forward_pass)
+    def _decide(self, behaviour: Snapshot, arrays: list[np.ndarray], keep_maps: bool, length: int) -> Decision:
+        inputs, state = behaviour.observations.encode(arrays), self._state
+        heads, self._state = behaviour.act(inputs, state)
+        if heads.maps and not (keep_maps and length * _bytes(heads.maps) <= _MOST_MAP_BYTES):
+            heads = heads._replace(maps=None)
+        return Decision(inputs, state, self._lengths.copy(), heads)
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
         self.waiting_since = time.monotonic()
@@ -145,13 +139,13 @@ class Runner:
         self._arrays = arrays
         self._masks = None if masks is None else self._policy.actions.check_masks(masks, self.envs.num_envs)
 
-    def _final_values(self, step: Step) -> np.ndarray:
+    def _final(self, t: int, step: Step) -> Final:
         codec, rows = self._policy.observations, list(step.final_observations)
         arrays, _ = codec.split(stack(codec.space, list(step.final_observations.values())))
         if (where := first_not_finite(arrays)) is not None:
             raise EnvError(f"environment {rows[where[0]]} returned a last observation that is NaN or infinite.")
         state = None if self._state is None else self._state[rows]
-        return self._policy.values(codec.encode(arrays), state, self._lengths[rows] + 1)
+        return Final(t, rows, arrays, state, self._lengths[rows] + 1)
 
     def _count(self, step: Step) -> list[Episode]:
         """Add the step to each episode, and return those that it ended."""
@@ -169,8 +163,3 @@ class Runner:
 
 def _bytes(maps: Any) -> int:
     return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tf.nest.flatten(maps))
-
-
-def _joined(inputs: list[np.ndarray], heads: Sequence[Heads]) -> ForwardPass:
-    maps = heads[0].maps and tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *(head.maps for head in heads))
-    return ForwardPass(inputs, np.concatenate([head.outputs for head in heads]), maps or None)

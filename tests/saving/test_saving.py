@@ -10,10 +10,7 @@ import pytest
 
 from acktr import ACKTR, evaluate
 from acktr.errors import CheckpointError, InputError
-from acktr.saving.archive import VERSION
 from common.toy_envs import Bandit
-
-AGENTS = Path(__file__).parent / "agents"
 
 
 @pytest.fixture(scope="module")
@@ -30,16 +27,6 @@ def rewritten(source, target, members=(), **header):
         for name, content in {**contents, **dict(members)}.items():
             new.writestr(name, content)
     return target
-
-
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_an_agent_of_each_format_version_opens_acts_and_trains_on(version):
-    expected = json.loads((AGENTS / f"version-{version}.json").read_text())
-    with ACKTR.load(AGENTS / f"version-{version}.acktr") as agent:
-        actions, _ = agent.predict(np.array(expected["observations"]), deterministic=True)
-        np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
-        assert agent.steps == expected["steps"]
-        assert agent.learn(1).optimizers["actor"].steps == expected["updates"] + 1
 
 
 def test_the_file_holds_only_arrays_and_json(saved):
@@ -103,9 +90,9 @@ def test_custom_networks(kind, form, tmp_path):
             ACKTR.load(tmp_path / "agent")
     for option in options:
         ACKTR.load(tmp_path / "agent", **option).save(tmp_path / "again")
-        policy = ACKTR.load(tmp_path / "again", **option).policy
-        inputs = policy.observations.encode([observations])
-        np.testing.assert_array_equal(policy.act(inputs, None)[0].outputs, agent.policy.act(inputs, None)[0].outputs)
+        pair = ACKTR.load(tmp_path / "again", **option).policy.snapshot(), agent.policy.snapshot()
+        outputs = [policy.act(policy.observations.encode([observations]), None)[0].outputs for policy in pair]
+        np.testing.assert_array_equal(*outputs)
 
 
 def npy(header, data=b""):

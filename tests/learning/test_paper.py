@@ -10,7 +10,7 @@ from acktr import ACKTR, Batch
 from acktr.config.files import resolve_settings
 from acktr.errors import InputError
 from acktr.kfac import KfacOptimizer
-from acktr.learning.optimizers import Progress
+from acktr.learning.progress import Progress
 from acktr.learning.rmsprop import RmsProp
 from common.dense import flat
 
@@ -53,7 +53,8 @@ def one_episode(rewards, **fields):
 )
 def test_the_rate_follows_the_measured_kl(rate, kl, expected):
     progress = Progress(rate_factor=rate / 0.03)
-    progress.adapt(kl, resolve_settings("paper-mujoco", {}))
+    paper = resolve_settings("paper-mujoco", {})
+    progress.adapt_rate(kl, paper.target_kl, paper.learning_rate)
     assert 0.03 * progress.rate_factor == pytest.approx(expected)
 
 

@@ -1,0 +1,173 @@
+"""From the flat settings to a spec for each part.
+
+A setting is read here only where it applies, so those that were never read are the ones that have no effect.
+"""
+
+from dataclasses import fields, replace
+from typing import Any, cast
+
+from acktr.config.settings import Settings
+from acktr.config.specs import (
+    ActorSpec,
+    ColdSpec,
+    CriticSpec,
+    KfacSpec,
+    NetworkSpec,
+    Plan,
+    ReturnsSpec,
+    RmsPropSpec,
+    RolloutSpec,
+    Task,
+    TrunkSpec,
+    ValueLossSpec,
+)
+from acktr.errors import InputError
+
+_READ_ELSEWHERE = ("run", "environment", "observations")  # groups of settings
+
+
+class _Reading:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.unread = {each.name for each in fields(settings) if each.metadata["group"] not in _READ_ELSEWHERE}
+
+    def __getattr__(self, name: str) -> Any:
+        self.unread.discard(name)
+        return getattr(self._settings, name)
+
+
+def resolve(settings: Settings, task: Task) -> Plan:
+    reading = _Reading(settings)
+    s = cast(Settings, reading)
+    returns = ReturnsSpec(gamma=s.gamma, clip_rewards=s.clip_rewards, normalize_rewards=s.normalize_rewards)
+    critic = None if s.shared_trunk else _critic(s, task)
+    plan = Plan(seed=s.seed, actor=_actor(s, task), critic=critic, returns=returns, source=_rollouts(s))
+    return replace(plan, idle=frozenset(reading.unread))
+
+
+def _rollouts(s: Settings) -> RolloutSpec:
+    return RolloutSpec(
+        batch_size=s.batch_size,
+        gae_lambda=s.gae_lambda,
+        critic_lambda=1.0 if s.gae_lambda == 1 or s.critic_target == "discounted" else s.gae_lambda,
+        normalize_advantages=s.normalize_advantages,
+        sequence_length=s.sequence_length if s.lstm_size else None,
+    )
+
+
+def _actor(s: Settings, task: Task) -> ActorSpec:
+    natural = s.optimizer == "kfac"
+    network = NetworkSpec(
+        name="shared" if s.shared_trunk else "actor",
+        trunk=_trunk(s, task),
+        initializer=s.initializer,
+        lstm_size=s.lstm_size,
+        policy_gain=s.policy_gain,
+        value_gain=s.value_gain if s.shared_trunk else None,
+        initial_log_std=s.initial_log_std if task.reals else None,
+    )
+    return ActorSpec(
+        network=network,
+        optimizer=_actor_kfac(s, task) if natural else _rmsprop(s, s.learning_rate_decay),
+        entropy_coef=s.entropy_coef,
+        entropy_decay=s.entropy_coef and s.entropy_decay,
+        value_loss=_value_loss(s, natural) if s.shared_trunk else None,
+        kl_limit=s.kl_limit * s.max_kl if natural and s.kl_limit else None,
+        target_kl=s.target_kl or None,
+    )
+
+
+def _critic(s: Settings, task: Task) -> CriticSpec:
+    """Beside a K-FAC actor, the critic keeps its pace to the end, to stay with the policy."""
+    if s.critic_extra_inputs and (task.custom_network or task.images or s.lstm_size):
+        raise InputError("critic_extra_inputs needs the built-in dense network, with no images or LSTM. Turn it off.")
+    natural = s.critic_optimizer == "same" and s.optimizer == "kfac"
+    trunk = _trunk(s, task, critic=True)
+    on_host = trunk is not None and not (task.images or s.lstm_size)
+    rate_decay = 0.0 if s.optimizer == "kfac" else s.learning_rate_decay
+    return CriticSpec(
+        kind="clocked" if s.critic_extra_inputs else "value",
+        network=NetworkSpec(
+            name="critic", trunk=trunk, initializer=s.initializer, lstm_size=s.lstm_size, value_gain=s.value_gain
+        ),
+        optimizer=_critic_kfac(s, task) if natural else _rmsprop(s, rate_decay),
+        loss=_value_loss(s, natural),
+        l2=s.critic_l2,
+        steps=s.critic_steps,
+        # A strategy's exchanges must come in one order on every worker, and so from one thread.
+        in_background=on_host and not task.distributed and s.async_critic,
+    )
+
+
+def _trunk(s: Settings, task: Task, *, critic: bool = False) -> TrunkSpec | None:
+    if task.custom_network:
+        return None
+    sizes = (critic and s.critic_hidden_sizes) or s.hidden_sizes
+    own_activation = bool(sizes) and critic and s.critic_activation != "same"
+    return TrunkSpec(
+        conv_filters=s.conv_filters if task.large_images else (),
+        hidden_sizes=sizes,
+        activation=s.critic_activation if own_activation else s.activation if sizes else None,
+    )
+
+
+def _value_loss(s: Settings, natural: bool) -> ValueLossSpec:
+    return ValueLossSpec(coefficient=s.value_coef, fisher=s.value_fisher if natural else 1.0)
+
+
+def _rmsprop(s: Settings, rate_decay: float) -> RmsPropSpec:
+    return RmsPropSpec(
+        learning_rate=s.rmsprop_learning_rate,
+        learning_rate_decay=rate_decay,
+        max_norm=s.max_grad_norm,
+        options={"micro_batches": s.micro_batches, "jit_compile": s.jit_compile},
+    )
+
+
+def _actor_kfac(s: Settings, task: Task) -> KfacSpec:
+    rate = s.cold_learning_rate if s.cold_steps else 0.0
+    return KfacSpec(
+        learning_rate=s.learning_rate,
+        learning_rate_decay=s.learning_rate_decay,
+        max_kl=s.max_kl,
+        max_kl_decay=s.max_kl_decay,
+        momentum=s.momentum,
+        damping=s.damping,
+        stats_decay=s.stats_decay,
+        stats_period=1,
+        refresh_period=s.refresh_period,
+        cold=ColdSpec(steps=s.cold_steps, learning_rate=rate, max_norm=s.max_grad_norm if rate else 1.0),
+        options=_curvature_options(s, task) | {"seed": s.seed % 2**31 * 2},
+    )
+
+
+def _critic_kfac(s: Settings, task: Task) -> KfacSpec:
+    actor = _actor_kfac(s, task)
+    own_cold = ColdSpec(steps=s.critic_cold_steps, learning_rate=s.critic_learning_rate)
+    return replace(
+        actor,
+        learning_rate=s.critic_learning_rate,
+        learning_rate_decay=0.0,
+        max_kl=s.critic_max_kl,
+        max_kl_decay=0.0,
+        damping=s.critic_damping + s.critic_l2,  # the penalty's own curvature
+        stats_decay=s.critic_stats_decay or s.stats_decay,
+        stats_period=s.critic_stats_period or s.critic_steps,
+        cold=own_cold if own_cold.steps else actor.cold,
+        options={**actor.options, "seed": s.seed % 2**31 * 2 + 1},
+    )
+
+
+def _curvature_options(s: Settings, task: Task) -> dict[str, object]:
+    length = min(s.sequence_length, s.rollout_steps) if s.lstm_size else 1  # the optimiser's example is a sequence
+
+    def examples(count: int) -> int | None:
+        return max(1, count // length) if count else None
+
+    options: dict[str, object] = {"stats_examples": examples(s.stats_examples), "async_refresh": s.async_refresh}
+    if task.images or task.custom_network:
+        options |= {
+            "conv_stats_examples": examples(s.conv_stats_examples),
+            "channel_factorization": s.channel_factorization,
+        }
+    return options | {"micro_batches": s.micro_batches, "jit_compile": s.jit_compile}

@@ -1,0 +1,124 @@
+"""What each part of an agent is told: only what applies to it, with no sentinels. `resolving.py` makes these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """What the spaces and the user's own network decide."""
+
+    features: int = 1  # of an observation, apart from its images
+    images: bool = False
+    large_images: bool = False  # that get the three convolutions of `conv_filters`
+    reals: bool = False  # whether an action has continuous parts
+    custom_network: bool = False
+    distributed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrunkSpec:
+    conv_filters: tuple[int, ...]
+    hidden_sizes: tuple[int, ...]
+    activation: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSpec:
+    """It has the heads whose gains are given."""
+
+    name: str
+    trunk: TrunkSpec | None  # None for the user's own
+    initializer: str
+    lstm_size: int
+    policy_gain: float | None = None
+    value_gain: float | None = None
+    initial_log_std: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColdSpec:
+    steps: int = 0
+    learning_rate: float = 0.0
+    max_norm: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class KfacSpec:
+    """The rate and the KL are those of a steady step, once momentum has built up."""
+
+    learning_rate: float
+    learning_rate_decay: float
+    max_kl: float
+    max_kl_decay: float
+    momentum: float
+    damping: float
+    stats_decay: float
+    stats_period: int  # steps between statistics
+    refresh_period: int  # statistics between decompositions
+    cold: ColdSpec
+    options: Mapping[str, object]  # keywords that go to the optimiser as they are
+
+
+@dataclass(frozen=True, kw_only=True)
+class RmsPropSpec:
+    learning_rate: float
+    learning_rate_decay: float
+    max_norm: float
+    options: Mapping[str, object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueLossSpec:
+    coefficient: float
+    fisher: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorSpec:
+    network: NetworkSpec
+    optimizer: KfacSpec | RmsPropSpec
+    entropy_coef: float
+    entropy_decay: float
+    value_loss: ValueLossSpec | None  # if its network has the value head too
+    kl_limit: float | None  # the largest measured KL, before it decays
+    target_kl: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticSpec:
+    kind: str  # a key of `learning.critics.KINDS`
+    network: NetworkSpec
+    optimizer: KfacSpec | RmsPropSpec
+    loss: ValueLossSpec
+    l2: float
+    steps: int
+    in_background: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReturnsSpec:
+    gamma: float
+    clip_rewards: bool
+    normalize_rewards: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutSpec:
+    """How a rollout becomes examples."""
+
+    batch_size: int
+    gae_lambda: float
+    critic_lambda: float
+    normalize_advantages: bool
+    sequence_length: int | None  # for an LSTM
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    seed: int
+    actor: ActorSpec
+    critic: CriticSpec | None  # None if the actor's network has the value head
+    returns: ReturnsSpec
+    source: RolloutSpec
+    idle: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that had no say in it

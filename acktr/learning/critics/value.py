@@ -1,0 +1,48 @@
+"""The usual critic: V(observation), fitted to the returns by squared error."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.config.specs import CriticSpec
+from acktr.kfac import StepReport
+from acktr.learning.examples import Examples
+from acktr.learning.losses import Terms, heads_of, value_terms
+from acktr.learning.optimizers import build_optimizer
+from acktr.learning.progress import Progress
+from acktr.policies.actions import ActionCodec
+from acktr.policies.inference import is_on_host
+from acktr.policies.policy import Blueprint, Policy
+
+
+class Critic:
+    """Another kind overrides `blueprint` for its network, `inputs` for what that sees, or `objective`."""
+
+    @staticmethod
+    def blueprint(spec: CriticSpec, actions: ActionCodec) -> Blueprint:
+        return Blueprint(spec.network)
+
+    def __init__(self, policy: Policy, spec: CriticSpec, progress: Progress) -> None:
+        self.policy, self.network, self.spec = policy, policy.networks[1], spec
+        self.optimizer = build_optimizer(self.objective, self.network.trainable_variables, spec.optimizer, progress)
+        self.in_background = spec.in_background and is_on_host(self.network)
+
+    def inputs(self, inputs: Sequence[np.ndarray], episode_steps: np.ndarray | None) -> list[np.ndarray]:
+        """Return its network's inputs, given the actor's."""
+        return list(inputs)
+
+    def objective(self, examples: Examples) -> Terms:
+        terms = value_terms(heads_of(self.network, examples).values, examples, self.spec.loss)
+        if not self.spec.l2:
+            return terms
+        kernels = [variable for variable in self.network.trainable_variables if len(variable.shape) > 1]
+        penalty = sum(tf.nn.l2_loss(tf.cast(kernel, tf.float32)) for kernel in kernels)
+        return terms._replace(loss=terms.loss + self.spec.l2 * penalty)
+
+    def fit(self, examples: Examples, mask: np.ndarray | None) -> list[StepReport]:
+        if self.spec.steps > 1:
+            examples = examples.map(tf.constant)  # once, instead of at each step
+        reports = [self.optimizer.step(examples, mask=mask) for _ in range(self.spec.steps)]
+        self.policy.sync_network(1)
+        return reports

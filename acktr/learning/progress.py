@@ -1,0 +1,34 @@
+"""How far an agent has come, which is what its schedules read."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from acktr.runners.batch import Episode
+
+_RECENT_EPISODES = 100
+_RATE_CHANGE, _LOWEST_RATE, _HIGHEST_RATE = 1.5, 1e-8, 1.0  # of the paper's adaptive rate
+
+
+@dataclass
+class Progress:
+    steps: int = 0  # of all workers' environments
+    episodes: int = 0
+    recent_returns: tuple[float, ...] = ()
+    remaining: float = 1.0  # the share of the planned steps that is left
+    rate_factor: float = 1.0  # what `target_kl` has made of the actor's rate
+
+    @property
+    def recent_return(self) -> float:
+        return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else math.nan
+
+    def add(self, steps: int, episodes: Sequence[Episode]) -> None:
+        self.steps += steps
+        self.episodes += len(episodes)
+        self.recent_returns = (*self.recent_returns, *(each.total_reward for each in episodes))[-_RECENT_EPISODES:]
+
+    def adapt_rate(self, measured_kl: float, target_kl: float, first_rate: float) -> None:
+        """Divide the rate by 1.5 if the KL is over twice the target, and multiply it if under half."""
+        direction = (measured_kl < target_kl / 2) - (measured_kl > 2 * target_kl)
+        rate = first_rate * self.rate_factor * _RATE_CHANGE**direction
+        self.rate_factor = min(max(rate, _LOWEST_RATE), _HIGHEST_RATE) / first_rate

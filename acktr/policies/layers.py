@@ -1,0 +1,73 @@
+"""The built-in dense layers. Each has two forward passes: a call for TensorFlow, and `on_host` for NumPy."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from acktr.config.specs import TrunkSpec
+
+HostPass = Callable[[np.ndarray], np.ndarray]
+
+_ACTIVATIONS: dict[str, HostPass] = {
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),  # np.where takes several times as long
+}
+
+
+class Layer(Protocol):
+    weights: Sequence[Any]
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor: ...
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
+        """Return the layer as a NumPy function. It takes its own weights, in order, off `weights`."""
+
+
+class Dense(keras.layers.Dense):
+    def __init__(self, units: int, gain: float, initializer: str, rng: np.random.Generator, name: str) -> None:
+        kernel = orthogonal(gain, rng) if initializer == "orthogonal" else _columns(gain, rng)
+        super().__init__(units, kernel_initializer=kernel, name=name, dtype="float32")
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
+        kernel, bias = next(weights), next(weights)
+        return lambda x: x @ kernel + bias
+
+
+class Activation:
+    weights: Sequence[Any] = ()
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        return getattr(tf.nn, self._name)(inputs)
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
+        return _ACTIVATIONS[self._name]
+
+
+def hidden_layers(spec: TrunkSpec, initializer: str, rng: np.random.Generator, name: str) -> list[Layer]:
+    gain = 1.0 if spec.activation == "tanh" or initializer == "columns" else math.sqrt(2)
+    layers: list[Layer] = []
+    for depth, units in enumerate(spec.hidden_sizes):
+        layers += [Dense(units, gain, initializer, rng, f"{name}_dense{depth}"), Activation(str(spec.activation))]
+    return layers
+
+
+def orthogonal(gain: float, rng: np.random.Generator) -> Any:
+    return keras.initializers.Orthogonal(gain, seed=int(rng.integers(1, 2**31)))
+
+
+def _columns(norm: float, rng: np.random.Generator) -> Any:
+    """Each unit's weights point in a random direction, and have the given norm."""
+
+    def initialize(shape: Sequence[int], dtype: Any = None) -> np.ndarray:
+        kernel = rng.standard_normal(shape)
+        return (norm * kernel / np.linalg.norm(kernel, axis=0)).astype(np.float32)
+
+    return initialize

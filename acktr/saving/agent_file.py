@@ -1,0 +1,81 @@
+"""What an agent's file holds, and its format version. Nothing here imports TensorFlow."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+import acktr
+from acktr.config.parsing import parse_settings
+from acktr.config.settings import Settings
+from acktr.config.upgrades import upgraded
+from acktr.envs.spaces import build_space, describe_space
+from acktr.errors import CheckpointError, InputError
+from acktr.saving.archive import read_archive, write_archive
+
+FORMAT = "acktr-agent"
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedAgent:
+    settings: Settings
+    observation_space: Space
+    action_space: Space
+    env: Mapping[str, Any]  # as `recipes` describes it, like `network`
+    network: Mapping[str, Any] | None
+    steps: int
+    episodes: int
+    recent_returns: tuple[float, ...]
+    random_state: Mapping[str, Any]
+    metadata: dict[str, Any]
+    arrays: Mapping[str, np.ndarray]
+
+
+def write(path: Path, saved: SavedAgent, keep_old_as: Path | None = None) -> None:
+    header = {"format": FORMAT, "version": VERSION, "written_by": acktr.__version__, **vars(saved)}
+    header |= {name: describe_space(getattr(saved, name)) for name in ("observation_space", "action_space")}
+    header["settings"] = asdict(saved.settings)
+    del header["arrays"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_archive(path, header, saved.arrays, keep_old_as)
+
+
+def read(path: Path) -> SavedAgent:
+    header, arrays = read_archive(path)
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise CheckpointError(f"{path} is a zip file, but not a saved acktr agent.")
+    with blaming(path):
+        if header["version"] > VERSION:
+            raise CheckpointError(
+                f"{path} has format version {header['version']}, and this release reads up to {VERSION}. Upgrade acktr."
+            )
+        header["settings"]["seed"]  # every release has written it
+        return SavedAgent(
+            settings=Settings(**upgraded(parse_settings(header["settings"]))),
+            observation_space=build_space(header["observation_space"]),
+            action_space=build_space(header["action_space"]),
+            env=dict(header["env"]),
+            network=header["network"],
+            steps=int(header["steps"]),
+            episodes=int(header["episodes"]),
+            recent_returns=tuple(map(float, header["recent_returns"])),
+            random_state=dict(header["random_state"]),
+            metadata=dict(header["metadata"]),
+            arrays=arrays,
+        )
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Call the file damaged if what it holds does not fit together. Run none of the user's code inside."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError, AssertionError) as error:
+        raise CheckpointError(f"{path} is damaged: {error!r}.") from error
