@@ -1,5 +1,6 @@
 """Hooks into `agent.learn`, and the ready-made ones."""
 
+import contextlib
 import math
 import sys
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from acktr.config.parsing import parse_count
+from acktr.errors import InputError
 from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import MAX_STEPS, Evaluation, evaluate
 
@@ -28,6 +30,25 @@ class Callback:
 
     def on_end(self, agent: Any) -> None:
         """After the last update, unless training raised an error."""
+
+    def on_evaluation(self, agent: Any, evaluation: Evaluation) -> None:
+        """After each evaluation that the setting `eval_every` asks for."""
+
+    def record(self, name: str, value: float) -> None:
+        """Log a number in the run's progress.csv and TensorBoard. A row has the mean since the row before."""
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise InputError(f"A recorded number needs a name of one line, but got {name!r}.")
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} must be one number to be recorded, but is {value!r}.") from None
+        # Set here, since a subclass need not call our __init__.
+        vars(self).setdefault("_acktr_recorded", []).append((name.strip(), number))
+
+
+def take_recorded(callback: Callback) -> list[tuple[str, float]]:
+    """Return what the callback has recorded since this was last called."""
+    return vars(callback).pop("_acktr_recorded", [])
 
 
 class Evaluate(Callback):
@@ -113,6 +134,9 @@ class PrintProgress(Callback):
         if agent.steps > self._last[1]:
             self._print(agent)
 
+    def on_evaluation(self, agent: Agent, evaluation: Evaluation) -> None:
+        _say(f"{agent.steps:>11,}/{agent.target_steps:,} steps  evaluation {describe_briefly(evaluation)}")
+
     def _print(self, agent: Agent) -> None:
         (then, steps), self._last = self._last, (time.monotonic(), agent.steps)
         speed = (agent.steps - steps) / (self._last[0] - then)
@@ -121,4 +145,15 @@ class PrintProgress(Callback):
         line = (
             f"{agent.steps:>11,}/{agent.target_steps:,} steps  {speed:>7,.0f} steps/s  {left // 60}:{left % 60:02} left"
         )
-        print(f"{line}  return {recent}", file=sys.stderr, flush=True)
+        _say(f"{line}  return {recent}")
+
+
+def describe_briefly(evaluation: Evaluation) -> str:
+    rate = getattr(evaluation, "success_rate", None)
+    success = "" if rate is None else f", success {rate:.0%}"
+    return f"{evaluation.mean_return:,.2f} ± {evaluation.std_return:,.2f}{success}"
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(OSError, UnicodeError):  # progress is never worth a run
+        print(line, file=sys.stderr, flush=True)

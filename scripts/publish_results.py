@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from acktr.runs.configs import read_run_config
+from acktr.recording.run_config import RunConfig
 from acktr.suites import report
 from acktr.suites.catalogue import SUITES, find_suite
 from acktr.suites.results import Result
@@ -40,7 +40,7 @@ def main() -> None:
             parser.error(f"{folder} holds no finished run of `acktr reproduce`")
         for path in files:
             result = Result.read(path)
-            result = replace(result, settings=result.settings or read_run_config(path.with_name("config.toml"))[2])
+            result = replace(result, settings=result.settings or RunConfig.read(path.with_name("config.toml")).settings)
             (RESULTS / result.preset).mkdir(exist_ok=True)
             result.write(RESULTS / result.preset / f"{path.parent.name}.json")
     PAGE.write_text(rebuilt_page(), "utf-8")

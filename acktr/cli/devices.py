@@ -5,8 +5,11 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sys
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from acktr.cli.parser import count
@@ -15,6 +18,8 @@ from acktr.compute.chatter import without_chatter
 from acktr.errors import InputError, check_choice
 
 _STRATEGIES = ("mirrored", "multi-worker", "tpu")
+_GPU_ADVICE = "Install the CUDA libraries with `pip install 'acktr[cuda]'`, or give --device cpu."
+_NVIDIA_FILES = (Path("/proc/driver/nvidia/version"), Path("/dev/nvidiactl"))
 _TF_CONFIG_EXAMPLE = '{"cluster": {"worker": ["host0:2222", "host1:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -85,12 +90,22 @@ def _select_gpus(device: str, everything: bool) -> list[Any]:
     if device.startswith("gpu") and index >= len(present):
         raise InputError(
             f"--device is {device}, but TensorFlow sees {len(present) or 'no'} GPU(s). "
-            "Use --device cpu, or check the CUDA installation."
+            + ("Choose a lower number." if present else _GPU_ADVICE)
         )
     wanted = [] if device == "cpu" else present if everything and ":" not in device else present[index : index + 1]
     if wanted != present:
         tf.config.set_visible_devices(wanted, "GPU")
+    if wanted and os.environ.get("TF_DETERMINISTIC_OPS") != "0":
+        tf.config.experimental.enable_op_determinism()  # a GPU's kernels otherwise add in no fixed order
+    if device == "auto" and not present and _expects_a_gpu():
+        warnings.warn(f"This machine has an NVIDIA driver, but TensorFlow sees no GPU. {_GPU_ADVICE}", stacklevel=1)
     return wanted
+
+
+def _expects_a_gpu() -> bool:
+    """Whether there is an NVIDIA driver, and the user has not hidden its devices."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not hidden and (any(path.exists() for path in _NVIDIA_FILES) or shutil.which("nvidia-smi") is not None)
 
 
 def _strategy(name: str) -> Any:

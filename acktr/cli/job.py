@@ -1,23 +1,30 @@
-"""One process of `acktr reproduce`: it trains or resumes a run, and then scores it."""
+"""One process of `acktr reproduce` or `acktr sweep`: it trains or resumes a run, and scores it if it is a suite's."""
 
+import argparse
 import sys
 
-from acktr.cli.main import main
+from acktr.cli import resume, train
+from acktr.cli.main import guarded
 from acktr.compute.chatter import without_chatter
 from acktr.config.settings import family_of_preset
+from acktr.recording.directory import Claim
+from acktr.recording.run_config import RunConfig
 from acktr.runs.configs import as_json
 from acktr.runs.jobs import Job, receive_job
 from acktr.suites.catalogue import task_of
 from acktr.suites.jobs import ScoredJob
 from acktr.suites.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, History, Result
 
+_WAIT_SECONDS = 60  # for the same run of a command that was just killed, which is saving
 
-def train(job: Job) -> int:
-    run, steps = str(job.directory.path.absolute()), f"--steps={job.steps}"
+
+def bring_to_its_steps(job: Job) -> int:
+    Claim(job.directory, _WAIT_SECONDS).close()
+    options = {"device": "auto", "strategy": None, "allow_pickle": False}
     if job.directory.config.exists():
-        return main(["resume", run, steps])
-    settings = [f"--{name}={value}" for name, value in job.settings.items()]
-    return main(["train", job.env, "--out", run, steps, *settings])
+        return resume.run(argparse.Namespace(run=job.path, steps=job.steps, **options))
+    config = RunConfig(job.env, job.steps, job.settings, job.origin)
+    return train.start(config, argparse.Namespace(out=job.path, **options))
 
 
 def scored(job: Job) -> Result:
@@ -45,7 +52,7 @@ def scored(job: Job) -> Result:
 
 
 def work(job: Job) -> int:
-    if status := train(job):
+    if status := bring_to_its_steps(job):
         return status
     if isinstance(job, ScoredJob):
         scored(job).write(job.result_file)
@@ -53,4 +60,4 @@ def work(job: Job) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(work(receive_job()))
+    sys.exit(guarded(lambda: work(receive_job())))

@@ -5,7 +5,8 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from acktr.cli.startup import load_tensorflow
-from acktr.runs.directory import find_agent
+from acktr.config.parsing import parse_settings
+from acktr.recording.directory import find_agent
 from acktr.saving.archive import read_archive
 
 if TYPE_CHECKING:
@@ -14,12 +15,15 @@ if TYPE_CHECKING:
 
 
 def load_agent(arguments: argparse.Namespace) -> "ACKTR":
-    path = find_agent(arguments.run)
-    read_archive(path)  # a bad file is refused before the slow import
+    path = find_agent(arguments.run, arguments.best)
+    saved = read_archive(path)[0]["settings"]  # a bad file is refused before the slow import
+    changes = parse_settings({"env_kwargs": arguments.env_kwargs}) if getattr(arguments, "env_kwargs", None) else {}
+    if changes and not arguments.env:
+        changes["env_kwargs"] = parse_settings(saved).get("env_kwargs", {}) | changes["env_kwargs"]
     load_tensorflow()
     from acktr.agent import ACKTR
 
-    return ACKTR.load(path, allow_pickle=arguments.allow_pickle)
+    return ACKTR.load(path, allow_pickle=arguments.allow_pickle, **changes)
 
 
 def play_episodes(
@@ -51,4 +55,6 @@ def play_episodes(
 def describe(result: "Evaluation", max_steps: int) -> str:
     count = len(result.returns)
     text = f"Mean return {result.mean_return:,.2f} ± {result.std_return:,.2f} over {count} episode{'s' * (count > 1)}."
+    if (rate := getattr(result, "success_rate", None)) is not None:
+        text += f" Success rate {rate:.0%}."
     return f"{text} {sum(result.cut)} cut at {max_steps:,} steps." if any(result.cut) else text

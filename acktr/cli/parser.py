@@ -62,6 +62,11 @@ def count(name: str, minimum: int) -> Callable[[str], int]:
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="DIR", help="a run directory, or a saved agent")
+    parser.add_argument("--best", action="store_true", help="the run's best agent in evaluation, instead of its last")
+    add_pickle_argument(parser)
+
+
+def add_pickle_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-pickle", action="store_true", help="let a file that you trust run its stored code")
 
 
@@ -75,3 +80,5 @@ def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
         "--max-steps", type=count("max-steps", 1), metavar="N", help="cut an episode here (default: 27,000)"
     )
     parser.add_argument("--env", help="play this environment instead of the one it was trained on")
+    keywords_help = "keywords for gymnasium.make, on top of those that it was trained with"
+    parser.add_argument("--env-kwargs", nargs="+", action="extend", metavar="KEY=VALUE", help=keywords_help)

@@ -3,50 +3,62 @@
 import argparse
 import contextlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from acktr.cli import devices
-from acktr.cli.parser import count
+from acktr.cli import devices, train
+from acktr.cli.parser import add_pickle_argument, count
+from acktr.compute.chatter import without_chatter
 from acktr.errors import InputError
-from acktr.runs.configs import read_run_config
-from acktr.runs.directory import RunDirectory
+from acktr.recording.directory import Claim, RunDirectory
+from acktr.recording.run_config import RunConfig
+from acktr.runs.configs import completed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="DIR", help="the run directory; its config.toml gives the settings")
     parser.add_argument("--steps", type=count("steps", 1), metavar="TOTAL", help="a new total for the whole run")
+    add_pickle_argument(parser)
     devices.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     directory = RunDirectory(arguments.run)
-    if not directory.config.is_file():
-        raise InputError(f"{directory.path} is not a run directory: it has no {directory.config.name}.")
-    env, steps, settings = read_run_config(directory.config)
-    steps = arguments.steps or steps
-    if env is None or steps is None:
-        raise InputError(f"{directory.config} lacks `env` or `steps`. Put them back.")
-    if settings.get("total_steps"):
-        settings["total_steps"] = max(settings["total_steps"], steps)
-    chief = devices.is_chief(arguments)
-
-    with directory.locked() if chief else contextlib.nullcontext(), devices.chosen(arguments):
-        from acktr.agent import ACKTR
-        from acktr.compute.chatter import without_chatter
+    config, steps = _planned(directory, arguments.steps)
+    with contextlib.ExitStack() as stack:
+        claim = stack.enter_context(contextlib.closing(Claim(directory))) if devices.is_chief(arguments) else None
+        stack.enter_context(devices.chosen(arguments))
+        from acktr.runs.resuming import load_latest
         from acktr.runs.training import train_as_helper, train_run
 
+        options = {"env": config.env, "allow_pickle": arguments.allow_pickle, **config.settings}
         with without_chatter():
-            agent = directory.load_latest(set_aside=chief, env=env, **settings) or ACKTR(env, **settings)
-        with agent:
-            if agent.steps >= steps:
-                finished = (
-                    f"{directory.path} has {agent.steps:,} steps already. To extend it, give --steps a larger total."
-                )
-                if arguments.steps and agent.steps - steps >= agent.settings.batch_size:
-                    raise InputError(finished)
-                print(finished)
-                return 0
-            if not chief:
-                return train_as_helper(agent, env, steps)
-            print(f"{env}: resuming {directory.path} at step {agent.steps:,}, with new episodes", file=sys.stderr)
-            return train_run(directory, agent, env, steps, devices.flags(arguments))
+            agent = load_latest(directory, set_aside=claim is not None, **options)
+        if agent is None:
+            settings = completed(config.settings) if config.is_record else config.settings
+            agent = train.new_agent(train.checked(replace(config, settings=settings)), arguments.allow_pickle)
+        stack.enter_context(agent)
+        if agent.steps >= steps:
+            finished = f"{directory.path} has {agent.steps:,} steps already. To extend it, give --steps a larger total."
+            if arguments.steps and agent.steps - steps >= agent.settings.batch_size:
+                raise InputError(finished)
+            print(finished)
+            return 0
+        if claim is None:
+            return train_as_helper(agent, config)
+        with without_chatter():
+            agent.runner  # noqa: B018  (an environment that cannot be opened is refused before any log is touched)
+        name = config.env or "The saved environment"
+        print(f"{name}: resuming {directory.path} at step {agent.steps:,}, with new episodes", file=sys.stderr)
+        return train_run(claim, agent, config, devices.flags(arguments) + " --allow-pickle" * arguments.allow_pickle)
+
+
+def _planned(directory: RunDirectory, steps: int | None) -> tuple[RunConfig, int]:
+    if not directory.config.is_file():
+        raise InputError(f"{directory.path} is not a run directory: it has no {directory.config.name}.")
+    config = RunConfig.read(directory.config)
+    if not (steps := steps or config.steps):
+        raise InputError(f"{directory.config} lacks `steps`. Put it back, or give --steps.")
+    if total := config.settings.get("total_steps"):
+        config = replace(config, settings=config.settings | {"total_steps": max(total, steps)})
+    return replace(config, steps=steps), steps

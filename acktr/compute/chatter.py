@@ -29,7 +29,7 @@ def without_chatter() -> Iterator[None]:
 @contextlib.contextmanager
 def _filtered(descriptor: int) -> Iterator[None]:
     _flush()
-    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(descriptor), "wb") as original:
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(descriptor), "wb", buffering=0) as original:
         os.dup2(held.fileno(), descriptor)
         try:
             yield
@@ -37,7 +37,8 @@ def _filtered(descriptor: int) -> Iterator[None]:
             _flush()
             os.dup2(original.fileno(), descriptor)
             held.seek(0)
-            original.writelines(line for line in held if not _CHATTER.match(line))
+            with contextlib.suppress(OSError):  # nobody is reading
+                original.writelines(line for line in held if not _CHATTER.match(line))
 
 
 def _flush() -> None:

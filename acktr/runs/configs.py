@@ -3,27 +3,14 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from acktr.config.files import read_config
-from acktr.config.parsing import canonical_name, parse_count, parse_settings
+from acktr.config.keywords import to_plain
+from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
-from acktr.errors import InputError
 
 # These change how a run is carried out or recorded, and not what it learns.
 NO_DIFFERENCE = ("checkpoint_seconds", "env_timeout", "workers", "backend")
-
-
-def read_run_config(path: Path) -> tuple[str | None, int | None, dict[str, Any]]:
-    """Return a config file's environment, steps and settings."""
-    values = read_config(path)
-    try:
-        own = {canonical_name(key): values.pop(key) for key in list(values) if canonical_name(key) in ("env", "steps")}
-        steps = parse_count("steps", own["steps"], 1) if "steps" in own else None
-        return str(own["env"]) if "env" in own else None, steps, parse_settings(values, ("env", "steps"))
-    except InputError as error:
-        raise InputError(f"In {path}: {error}") from None
 
 
 def completed(recorded: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,9 +24,14 @@ def differences(recorded: Mapping[str, Any], wanted: Settings) -> dict[str, tupl
     return {
         name: (found[name], value)
         for name, value in asdict(wanted).items()
-        if name not in NO_DIFFERENCE and found[name] != value
+        if name not in NO_DIFFERENCE and plain(name, found[name]) != plain(name, value)
     }
 
 
+def plain(name: str, value: Any) -> Any:
+    """Return a setting's value as JSON has it."""
+    return json.loads(json.dumps(to_plain(value) if name == "env_kwargs" else value))
+
+
 def as_json(settings: Settings) -> dict[str, Any]:
-    return json.loads(json.dumps(asdict(settings)))
+    return {name: plain(name, value) for name, value in asdict(settings).items()}

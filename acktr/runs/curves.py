@@ -11,7 +11,7 @@ import numpy as np
 from acktr.config.files import read_config, resolve_settings
 from acktr.config.settings import PRESETS, Settings
 from acktr.errors import InputError
-from acktr.runs.tables import read_table
+from acktr.recording.tables import read_table
 
 _SEED_IN_NAME = re.compile(r"([-_ ]?seed[-_ ]?\d+(-\d+)?|[-_ ]s?\d+$|^\d+$)", re.I)
 NO_DIFFERENCE = ("seed", "checkpoint_seconds", "env_timeout", "workers", "backend")
@@ -57,10 +57,11 @@ def _read_curve(folder: Path, files: Sequence[Path]) -> Curve:
     for file in files:
         table = read_table(file, ["r", "l", "t"])
         # Not parsed as JSON, because a spreadsheet splits this line at its commas and doubles its quotes.
-        name, start = (re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', table.preamble) for key in ("env_id", "t_start"))
+        above = "".join(table.preamble)
+        name, start = (re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', above) for key in ("env_id", "t_start"))
         env = name[1].strip() if name and name[1].strip() not in ("null", "None") else env
         starts.append(float(start[1]) if start and re.fullmatch(r"[\d.]+", start[1]) else 0.0)
-        rows = np.array([[row["r"], row["l"], row["t"]] for row in table.rows]).reshape(-1, 3)
+        rows = table.rows.to_numpy()
         cut_short = len(rows) > 1 and rows[-1, 2] < rows[-2, 2] and (np.diff(rows[:-1, 2]) >= 0).all()
         parts.append(rows[:-1] if cut_short else rows)  # the last time of a run that is being written may lack digits
     episodes = np.concatenate(

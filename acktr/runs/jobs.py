@@ -17,8 +17,9 @@ from acktr.compute.cores import usable_cores
 from acktr.config.files import resolve_settings
 from acktr.config.memory import memory_limit
 from acktr.errors import InputError
-from acktr.runs.configs import differences, read_run_config
-from acktr.runs.directory import RunDirectory
+from acktr.recording.directory import RunDirectory
+from acktr.recording.run_config import RunConfig
+from acktr.runs.configs import differences
 from acktr.runs.signals import stopping_on_signals
 
 _POLL_SECONDS = 0.1
@@ -34,6 +35,7 @@ class Job:
     steps: int
     settings: dict[str, Any]
     path: Path
+    origin: str | None = None  # the run or agent to start from
 
     @property
     def directory(self) -> RunDirectory:
@@ -50,8 +52,10 @@ class Job:
     def check_directory(self) -> None:
         """Refuse to go on with a run that is not this one."""
         if not self.directory.config.exists():
+            self.directory.check_unused()
             return
-        env, steps, saved = read_run_config(self.directory.config)
+        config = RunConfig.read(self.directory.config)
+        env, steps, saved = config.env, config.steps, config.settings
         changed = differences(saved, resolve_settings(saved.get("preset", "control"), self.settings))
         if saved.get("pixels") and "frame_stack" not in self.settings:  # the agent chose it, and not the preset
             changed.pop("frame_stack", None)

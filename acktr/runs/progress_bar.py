@@ -5,8 +5,9 @@ import math
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-from acktr.callbacks import Callback
+from acktr.callbacks import Callback, describe_briefly
 from acktr.protocols import Agent, Report
+from acktr.runners.evaluation import Evaluation
 
 
 class ProgressBar(Callback):
@@ -28,3 +29,7 @@ class ProgressBar(Callback):
         speed = self.display.tasks[0].speed
         recent = "-" if math.isnan(agent.recent_return) else f"{agent.recent_return:,.2f}"
         self.display.update(self._task, completed=agent.steps, speed=f"{speed:,.0f}" if speed else "-", recent=recent)
+
+    def on_evaluation(self, agent: Agent, evaluation: Evaluation) -> None:
+        line = f"{agent.steps:>11,} steps  evaluation {describe_briefly(evaluation)}"
+        self.display.console.print(line, highlight=False)

@@ -1,11 +1,12 @@
 """A zip file of JSON and arrays, written atomically and read without trusting it."""
 
 import contextlib
+import io
 import json
 import math
 import os
+import shutil
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,7 @@ from acktr.errors import CheckpointError
 FORMAT = "acktr-agent"
 VERSION = 1
 _HEADER = "agent.json"
+_END_RECORD = 22  # bytes at the end of a zip file, which count its members
 _LARGEST_EXPANSION = 50  # we do not compress, but someone may have
 
 
@@ -30,19 +32,31 @@ def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[byte
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as is not None and path.exists():
-            _link_or_move(path, keep_old_as)
+            _link_or_copy(path, keep_old_as)
         partial.replace(path)
+        _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _link_or_move(path: Path, other: Path) -> None:
-    """A link leaves no moment at which `path` is missing, but not every file system has them."""
+def _link_or_copy(path: Path, other: Path) -> None:
+    """Neither leaves a moment at which `path` is missing. Not every file system has links."""
     other.unlink(missing_ok=True)
     try:
         other.hardlink_to(path)
     except OSError:
-        path.replace(other)
+        with path.open("rb") as original, atomic_file(other) as copy:
+            shutil.copyfileobj(original, copy)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new name survives a power cut only once its folder is on the disk."""
+    with contextlib.suppress(OSError):  # Windows and some network file systems cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_archive(
@@ -61,9 +75,8 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         with zipfile.ZipFile(path) as archive:
             claimed, size = sum(member.file_size for member in archive.infolist()), path.stat().st_size
             if claimed > _LARGEST_EXPANSION * size + 2**20:
-                raise CheckpointError(
-                    f"{path} has {size:,} bytes but claims to unpack to {claimed:,}. It was not opened."
-                )
+                raise CheckpointError(f"{path} is damaged: it has {size:,} bytes but claims to unpack to {claimed:,}.")
+            _check_directory(path, archive)
             header = json.loads(archive.read(_HEADER)) if _HEADER in archive.namelist() else None
             if not isinstance(header, dict) or header.get("format") != FORMAT:
                 raise CheckpointError(f"{path} is a zip file, but not a saved acktr agent.")
@@ -74,24 +87,35 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
                 )
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             return header, {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
-    except CheckpointError:
+    except (CheckpointError, MemoryError):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError, NotADirectoryError) as error:
         raise CheckpointError(f"Cannot open {path}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError) as error:
+    except Exception as error:  # zipfile, zlib, bz2, lzma and NumPy's parser each have errors of their own
         with path.open("rb") as file:
-            ours = b"PK".startswith(file.read(2))
+            ours = b"PK".startswith(file.read(2)) or zipfile.is_zipfile(file)
         problem = f"is truncated or damaged ({error})" if ours else "is not a saved acktr agent"
         raise CheckpointError(f"{path} {problem}.") from None
 
 
+def _check_directory(path: Path, archive: zipfile.ZipFile) -> None:
+    """No checksum covers a zip file's list of members, in which a wrong bit can hide or rename one."""
+    with path.open("rb") as file:
+        file.seek(-_END_RECORD - len(archive.comment), os.SEEK_END)
+        listed = int.from_bytes(file.read(_END_RECORD)[10:12], "little")
+    if listed != min(len(archive.infolist()), 0xFFFF):
+        raise zipfile.BadZipFile(f"{len(archive.infolist())} of its {listed} members can be found")
+    for member in archive.infolist():
+        archive.open(member).close()  # compares its name with the one that stands before its data
+
+
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    with archive.open(member) as file:
-        if np.lib.format.read_magic(file) != (1, 0):
-            raise ValueError(f"{member.filename} is in an unknown array format")
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        # NumPy would allocate whatever the header asks for.
-        if dtype.hasobject or math.prod(shape) * dtype.itemsize > member.file_size:
-            raise ValueError(f"{member.filename} claims to be {dtype} of shape {shape}")
-        file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
+    file = io.BytesIO(archive.read(member))  # all of it, so that its checksum is checked before anything is parsed
+    if np.lib.format.read_magic(file) != (1, 0):
+        raise ValueError(f"{member.filename} is in an unknown array format")
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    # NumPy would allocate whatever the header asks for.
+    if dtype.hasobject or math.prod(shape) * dtype.itemsize > member.file_size:
+        raise ValueError(f"{member.filename} claims to be {dtype} of shape {shape}")
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)

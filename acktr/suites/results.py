@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from acktr.errors import InputError
-from acktr.runs.tables import read_table
 from acktr.saving.archive import atomic_file
 
 EVALUATION_EPISODES = 20  # deterministic ones make a MuJoCo score
@@ -54,10 +53,12 @@ class History:
 
     @classmethod
     def read(cls, run: Path) -> "History":
+        from acktr.recording.tables import read_table  # pandas would slow every command's start
+
         rows = read_table(run / "progress.csv", ["steps", "episodes", "seconds"]).rows
-        returns = np.array([row["r"] for row in read_table(run / "monitor.csv", ["r"]).rows])
-        steps, episodes = (np.array([0, *(row[name] for row in rows)]) for name in ("steps", "episodes"))
-        return cls(returns, steps, episodes, rows[-1]["seconds"])
+        returns = read_table(run / "monitor.csv", ["r"]).rows["r"].to_numpy()
+        steps, episodes = (np.array([0, *rows[name]]) for name in ("steps", "episodes"))
+        return cls(returns, steps, episodes, float(rows["seconds"].iloc[-1]))
 
     def recent_mean(self, count: int) -> float | None:
         return float(self.returns[-count:].mean()) if len(self.returns) else None

@@ -1,5 +1,6 @@
 """The commands, called in this process."""
 
+import contextlib
 import errno
 import json
 import os
@@ -16,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from acktr import ACKTR
 from acktr.cli.main import main
-from acktr.runs.directory import RunDirectory
+from acktr.recording.directory import Claim, RunDirectory
 from common.commands import ROOT, log_problems, logged_steps
 from common.dense import flat
 
@@ -150,14 +151,14 @@ def test_resume_falls_back_and_the_logs_do_not_repeat(run, capsys):
 
 
 def test_resume_before_the_first_checkpoint_starts_over(run):
-    for path in run.glob("*.acktr"):
+    for path in [*run.glob("*.acktr"), *run.glob("*.csv")]:
         path.unlink()
     assert acktr("resume", run) == 0
     assert (logged_steps(run), log_problems(run)) == (500, [])
 
 
 def test_two_processes_cannot_write_one_run(run):
-    with RunDirectory(run).locked():
+    with contextlib.closing(Claim(RunDirectory(run))):
         result = subprocess.run(
             [sys.executable, "-m", "acktr", "resume", run], capture_output=True, text=True, cwd=ROOT
         )

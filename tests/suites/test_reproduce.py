@@ -55,7 +55,7 @@ def test_a_run_is_trained_skipped_extended_and_never_mixed_with_another(tmp_path
 
     longer = dataclasses.replace(job, steps=agent.steps + 1)
     assert longer.result() is None
-    assert worker.train(longer) == 0
+    assert worker.bring_to_its_steps(longer) == 0
     assert f"at step {agent.steps:,}" in capsys.readouterr().err
     assert log_problems(job.directory.path) == []
 

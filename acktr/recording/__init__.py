@@ -1,0 +1,1 @@
+"""Writing a run directory while an agent learns. It knows the agent only as `acktr.protocols.Agent`."""

@@ -1,0 +1,155 @@
+"""What a run logs: progress.csv, monitor.csv, evaluations.csv and the TensorBoard events."""
+
+import json
+import math
+import re
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from acktr.errors import InputError
+from acktr.protocols import Agent, Report
+from acktr.recording.events import EventFile
+from acktr.recording.log_file import LogFile
+from acktr.recording.tables import plain_name
+from acktr.runners.evaluation import Evaluation
+
+_AVERAGED = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "predicted_kl",
+    "measured_kl",
+    "clip_factor",
+    "learning_rate",
+    "explained_variance",
+)
+PROGRESS_COLUMNS = ("steps", "seconds", "episodes", "episode_return", *_AVERAGED, "skipped_steps", "wait_seconds")
+MONITOR_COLUMNS = ("r", "l", "t")
+EVALUATION_COLUMNS = ("steps", "mean_return", "std_return")
+RECENT_EPISODES = 100
+_SUCCESS = "is_success"
+
+
+def header_value(preamble: Sequence[str], key: str) -> str | None:
+    """Return a value from the line of JSON above a monitor file's header.
+
+    It is not parsed as JSON, because a spreadsheet splits the line at its commas and doubles its quotes.
+    """
+    found = re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', "\n".join(preamble))
+    return found[1].strip() if found and found[1].strip() not in ("null", "None") else None
+
+
+class RunLogs:
+    """Opens the logs as they stood at the agent's checkpoint. What was logged later is set aside, as it is redone."""
+
+    def __init__(self, folder: Path, env: str | None, agent: Agent, logged_episodes: int, seconds: float) -> None:
+        keys = dict.fromkeys([*getattr(agent.settings, "info_keys", ())])
+        monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, MONITOR_COLUMNS) for key in keys)]
+        self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
+        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t")
+        self._evaluations = LogFile(folder / "evaluations.csv", EVALUATION_COLUMNS, EVALUATION_COLUMNS[:2], "steps")
+        self._files = [self._monitor, self._progress]
+        if getattr(agent.settings, "eval_every", 0) or self._evaluations.path.exists():
+            self._files.append(self._evaluations)
+        try:
+            played, *others = (file.read() for file in self._files)  # all are read before any is changed
+            for file, table in zip(self._files[1:], others, strict=True):
+                file.begin(table, lambda rows: rows["steps"] <= agent.steps)
+            played = played._replace(preamble=_monitor_preamble(played.preamble, env))
+            self._monitor.begin(played, lambda rows: rows["t"].rank(method="first") <= logged_episodes)
+            if agent.steps and not (others[0].rows["steps"] == agent.steps).any():  # it has trained unrecorded
+                self._progress.append({"steps": agent.steps, "seconds": round(seconds, 4), "episodes": agent.episodes})
+            self._events = EventFile(folder / "tensorboard", agent.steps)
+        except BaseException:
+            self._close_tables()
+            raise
+        self._numbers: dict[str, list[float]] = defaultdict(list)  # since the last row
+        self._last: Report | None = None
+        self._waited = 0.0
+        self._infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
+
+    def add(self, report: Report, start: float, end: float) -> None:
+        """Take in an update that ran from the second `start` of the run to `end`."""
+        self._last, self._waited = report, self._waited + report.wait_seconds
+        for name in _AVERAGED:
+            self._numbers[name].append(getattr(report, name))
+        for episode in report.episodes:
+            info = getattr(episode, "info", {})
+            seconds = round(start + getattr(episode, "ended_at", 1.0) * (end - start), 4)
+            row = {"r": episode.total_reward, "l": episode.length, "t": seconds}
+            self._monitor.append(row | {_apart(key, MONITOR_COLUMNS): value for key, value in info.items()})
+            self._infos.append(info)
+
+    def add_numbers(self, numbers: Iterable[tuple[str, float]]) -> None:
+        """Take in a callback's own numbers."""
+        for name, value in numbers:
+            if plain_name(name) in PROGRESS_COLUMNS:
+                raise InputError(f"progress.csv has a column {plain_name(name)!r} already. Record under another name.")
+            self._numbers[name].append(value)
+
+    def add_evaluation(self, steps: int, result: Evaluation) -> None:
+        means = _means(getattr(result, "infos", ()))
+        row = {"mean_return": result.mean_return, "std_return": result.std_return}
+        row |= {_apart(key, EVALUATION_COLUMNS): value for key, value in means.items()}
+        row |= {"success_rate": means[_SUCCESS]} if _SUCCESS in means else {}
+        self._evaluations.append({"steps": steps, **row})
+        self._events.add(steps, {f"eval/{name}": value for name, value in row.items()})
+
+    def end_row(self, seconds: float, episodes: int, episode_return: float) -> None:
+        """Make one row of the updates since the last, if there were any, or a callback has recorded since."""
+        if self._last is None or not self._numbers:
+            return
+        row = {"seconds": round(seconds, 4), "episodes": episodes, "episode_return": episode_return}
+        row |= {"skipped_steps": self._last.skipped_steps, "wait_seconds": self._waited}
+        for key, mean in _means(self._infos).items():
+            row["success_rate" if key == _SUCCESS else _apart(f"episode_{key}", PROGRESS_COLUMNS)] = mean
+        row |= {name: _mean(values) for name, values in self._numbers.items()}
+        self._progress.append({"steps": self._last.steps, **row})
+        self._events.add(self._last.steps, row)
+        self._waited = 0.0
+        self._numbers.clear()
+
+    def flush(self, sync: bool = False) -> None:
+        """With `sync`, put the logs on the disk, so that a checkpoint is never ahead of them."""
+        for file in self._files:
+            file.flush(sync)
+        self._events.flush(sync)
+
+    def move_to(self, folder: Path) -> None:
+        """Go on in another folder. The next flush writes the logs there, whole."""
+        for file in self._files:
+            file.path = folder / file.path.name
+        self._events.path = folder / "tensorboard" / self._events.path.name
+
+    def close(self) -> None:
+        self._close_tables()
+        self._events.close()
+
+    def _close_tables(self) -> None:
+        for file in (self._monitor, self._progress, self._evaluations):
+            file.close()
+
+
+def _monitor_preamble(lines: list[str], env: str | None) -> list[str]:
+    """Other toolkits want a first line of JSON. Any title of the user's goes under it."""
+    start = header_value(lines, "t_start") or ""
+    env = env or header_value(lines, "env_id")
+    facts = {"t_start": float(start) if re.fullmatch(r"\d+\.?\d*", start) else time.time(), "env_id": env}
+    return ["#" + json.dumps(facts | {"toolkit": "acktr"}), *(line for line in lines if "t_start" not in line)]
+
+
+def _apart(key: str, taken: Sequence[str]) -> str:
+    return f"info_{key}" if plain_name(key) in taken else key
+
+
+def _mean(values: Iterable[float]) -> float:
+    known = [value for value in values if not math.isnan(value)]
+    return sum(known) / len(known) if known else math.nan
+
+
+def _means(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return the mean of each key over the episodes that have it."""
+    keys = dict.fromkeys(key for info in infos for key in info)
+    return {key: _mean(info[key] for info in infos if key in info) for key in keys}
