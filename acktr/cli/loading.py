@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from acktr.cli.startup import load_tensorflow
 from acktr.config.parsing import parse_settings
 from acktr.recording.directory import find_agent
-from acktr.saving.archive import read_archive
+from acktr.saving import agent_file
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 def load_agent(arguments: argparse.Namespace) -> "ACKTR":
     path = find_agent(arguments.run, arguments.best)
-    saved = read_archive(path)[0]["settings"]  # a bad file is refused before the slow import
+    saved = agent_file.read(path).settings  # a bad file is refused before the slow import
     changes = parse_settings({"env_kwargs": arguments.env_kwargs}) if getattr(arguments, "env_kwargs", None) else {}
     if changes and not arguments.env:
-        changes["env_kwargs"] = parse_settings(saved).get("env_kwargs", {}) | changes["env_kwargs"]
+        changes["env_kwargs"] = saved.env_kwargs | changes["env_kwargs"]
     load_tensorflow()
     from acktr.agent import ACKTR
 

@@ -15,7 +15,7 @@ from acktr.config.settings import family_of_preset
 from acktr.errors import InputError
 from acktr.recording.directory import Claim, RunDirectory, find_agent, folder_name
 from acktr.recording.run_config import RunConfig
-from acktr.saving.archive import read_archive
+from acktr.saving import agent_file
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
@@ -43,8 +43,8 @@ def checked(config: RunConfig) -> RunConfig:
     from acktr.envs.sources import Source
 
     if config.origin:
-        header = read_archive(find_agent(Path(config.origin)))[0]
-        config = replace(config, env=config.env or header["env"]["id"])
+        saved = agent_file.read(find_agent(Path(config.origin)))
+        config = replace(config, env=config.env or saved.env["id"])
     if config.env is None:
         raise InputError("Name an environment, as in `acktr train CartPole-v1`.")
     family = Source(config.env).family

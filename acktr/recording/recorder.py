@@ -14,7 +14,8 @@ from acktr.recording.directory import Claim, RunDirectory, free_name
 from acktr.recording.logs import RunLogs
 from acktr.recording.run_config import RunConfig
 from acktr.runners.evaluation import Evaluation
-from acktr.saving.archive import atomic_file, read_archive
+from acktr.saving import agent_file
+from acktr.saving.archive import atomic_file
 
 _ROW_SECONDS = 2.0
 _FEWEST_ROWS = 200  # so that a short run can be drawn
@@ -52,7 +53,7 @@ class Recorder:
         self._keeping = Period(getattr(agent.settings, "keep_every", 0), agent.steps)
         self._rows = Period(math.ceil(((config.steps or 0) - agent.steps) / _FEWEST_ROWS), agent.steps)
         self._last_row = self._last_save = self._last_update = time.monotonic()
-        if resumed and read_archive(self._run.checkpoint)[0]["steps"] == agent.steps:
+        if resumed and agent_file.read(self._run.checkpoint).steps == agent.steps:
             self._saved_steps = agent.steps
 
     @property
@@ -139,16 +140,16 @@ def continues(agent: Agent, run: RunDirectory) -> bool:
     """Whether the run's checkpoint is the one that this agent last wrote or was loaded from."""
     if not run.checkpoint.exists():
         return False
-    header = read_archive(run.checkpoint)[0]
-    same_moment = header["metadata"].get("training_seconds") == agent.metadata.get("training_seconds")
-    return same_moment and header["steps"] <= agent.steps
+    saved = agent_file.read(run.checkpoint)
+    same_moment = saved.metadata.get("training_seconds") == agent.metadata.get("training_seconds")
+    return same_moment and saved.steps <= agent.steps
 
 
 def _best_return(run: RunDirectory) -> float:
     """Return the score of best.acktr. A file that does not tell it is set aside, as it would be overwritten."""
     if run.best.exists():
         with contextlib.suppress(CheckpointError, KeyError):
-            return float(read_archive(run.best)[0]["metadata"]["best_return"])
+            return float(agent_file.read(run.best).metadata["best_return"])
         run.best.rename(free_name(run.best, "dropped"))
     return -math.inf
 

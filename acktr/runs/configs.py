@@ -8,14 +8,18 @@ from typing import Any
 from acktr.config.keywords import to_plain
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
+from acktr.config.upgrades import upgraded
 
 # These change how a run is carried out or recorded, and not what it learns.
-NO_DIFFERENCE = ("checkpoint_seconds", "env_timeout", "workers", "backend")
+NO_DIFFERENCE = (
+    *("checkpoint_seconds", "env_timeout", "workers", "backend"),
+    *("eval_every", "eval_episodes", "keep_every", "info_keys"),
+)
 
 
 def completed(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Return every setting of a recorded run. One that was added since has the value that it had then."""
-    return asdict(Settings()) | parse_settings(recorded)
+    return upgraded(parse_settings(recorded))
 
 
 def differences(recorded: Mapping[str, Any], wanted: Settings) -> dict[str, tuple[Any, Any]]:

@@ -8,7 +8,7 @@ from acktr.agent import ACKTR
 from acktr.errors import CheckpointError, InputError
 from acktr.recording.directory import RunDirectory, free_name
 from acktr.recording.tables import read_table
-from acktr.saving.archive import read_archive
+from acktr.saving import agent_file
 
 
 def load_latest(run: RunDirectory, *, set_aside: bool, **options: Any) -> ACKTR | None:
@@ -33,7 +33,7 @@ def load_latest(run: RunDirectory, *, set_aside: bool, **options: Any) -> ACKTR 
             run.checkpoint.rename(free_name(run.checkpoint, "unreadable"))
             run.previous_checkpoint.rename(run.checkpoint)
     with contextlib.suppress(CheckpointError):
-        if set_aside and read_archive(run.previous_checkpoint)[0]["steps"] > agent.steps:
+        if set_aside and agent_file.read(run.previous_checkpoint).steps > agent.steps:
             run.previous_checkpoint.rename(free_name(run.checkpoint, "dropped"))
     return agent
 

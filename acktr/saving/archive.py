@@ -15,8 +15,6 @@ import numpy as np
 
 from acktr.errors import CheckpointError
 
-FORMAT = "acktr-agent"
-VERSION = 1
 _HEADER = "agent.json"
 _END_RECORD = 22  # bytes at the end of a zip file, which count its members
 _LARGEST_EXPANSION = 50  # we do not compress, but someone may have
@@ -62,7 +60,7 @@ def _sync_folder(folder: Path) -> None:
 def write_archive(
     path: Path, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], keep_old_as: Path | None = None
 ) -> None:
-    text = json.dumps({"format": FORMAT, "version": VERSION, **header}, indent=1)
+    text = json.dumps(header, indent=1)
     with atomic_file(path, keep_old_as) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_HEADER, text)
         for name, array in arrays.items():
@@ -70,21 +68,17 @@ def write_archive(
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_archive(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
+    """Return the JSON document, or None if there is none, and the arrays."""
     try:
         with zipfile.ZipFile(path) as archive:
             claimed, size = sum(member.file_size for member in archive.infolist()), path.stat().st_size
             if claimed > _LARGEST_EXPANSION * size + 2**20:
                 raise CheckpointError(f"{path} is damaged: it has {size:,} bytes but claims to unpack to {claimed:,}.")
             _check_directory(path, archive)
-            header = json.loads(archive.read(_HEADER)) if _HEADER in archive.namelist() else None
-            if not isinstance(header, dict) or header.get("format") != FORMAT:
-                raise CheckpointError(f"{path} is a zip file, but not a saved acktr agent.")
-            if header["version"] > VERSION:
-                raise CheckpointError(
-                    f"{path} has format version {header['version']}, and this release reads up to {VERSION}. "
-                    "Upgrade acktr."
-                )
+            if _HEADER not in archive.namelist():
+                return None, {}
+            header = json.loads(archive.read(_HEADER))
             members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
             return header, {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
     except (CheckpointError, MemoryError):
