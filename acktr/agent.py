@@ -1,9 +1,10 @@
 """The agent."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,8 @@ import numpy as np
 from acktr.callbacks import Callback, PrintProgress
 from acktr.compute.blas import single_threaded_blas
 from acktr.compute.replicas import Replicas
+from acktr.config.files import resolve_settings
+from acktr.config.idle import changed, warn_of_first_weights
 from acktr.config.memory import check_memory
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import FIXED_SETTINGS, Settings
@@ -58,17 +61,19 @@ class ACKTR:
             raise InputError("Give an environment, or else both observation_space= and action_space=.")
         overrides = parse_settings(settings)
         self._begin(Source.of(env))
-        preset = self._supply.default_preset(overrides)
-        self.settings = self._supply.new_settings(preset, overrides)
-        check_memory(self.settings, pixels=84 * 84 * self.settings.frame_stack * (preset in ("atari", "pixels")))
+        preset = self.supply.default_preset(overrides)
+        self.settings = self.supply.new_settings(preset, overrides)
+        stack = self.settings.frame_stack  # before any environment allocates one
+        check_memory(self.settings, stack, 84 * 84 * stack * (preset in ("atari", "pixels")))
         try:
             if observation_space is None or action_space is None:
                 envs = self._open_envs(0)
                 observation_space, action_space = envs.observation_space, envs.action_space
             # The two presets open environments alike, so this choice could wait for the observations.
             if preset == "control" and ObservationCodec(observation_space, False).has_large_image:
-                self.settings = self._supply.new_settings("pixels", overrides)
-            self._build(observation_space, action_space, network)
+                self.settings = self.supply.new_settings("pixels", overrides)
+            asked = changed(overrides, resolve_settings(self.settings.preset, {}))
+            self._build(observation_space, action_space, network, asked)
         except BaseException:
             self._close_envs()
             raise
@@ -93,6 +98,8 @@ class ACKTR:
                     report = self._learner.update(batch, total or self.target_steps, overlap=True)
                     for hook in hooks:
                         hook.on_update(self, report)
+                    self._learner.check_stepping()
+                self._learner.check_stepping(at_end=True)
                 for hook in hooks:
                     hook.on_end(self)
         except EnvError:
@@ -132,14 +139,14 @@ class ACKTR:
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """Return one new Gymnasium environment whose observations are those that `predict` takes."""
-        return self._supply.source.make_one(self.settings, render_mode)
+        return self.supply.source.make_one(self.settings, render_mode)
 
     @property
     def runner(self) -> Runner:
         """The runner on the agent's environments. They are opened if need be, with seeds not used before."""
         if self._runner is None:
             envs = self._open_envs(self.steps)
-            self._supply.check_spaces(envs, self.observation_space, self.action_space)
+            self.supply.check_spaces(envs, self.observation_space, self.action_space)
             self._runner = Runner(
                 envs,
                 self.policy,
@@ -147,7 +154,7 @@ class ACKTR:
                 learner=self._learner,
                 steps=self.settings.rollout_steps,
                 seed=self._env_seed(self.steps),
-                name=self._supply.source.name,
+                name=self.supply.source.name,
             )
         return self._runner
 
@@ -187,7 +194,7 @@ class ACKTR:
 
     def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None) -> None:
         """Write everything needed to act and to train on into one file, atomically."""
-        env, env_arrays = recipes.describe_env(self._supply.source)
+        env, env_arrays = recipes.describe_env(self.supply.source)
         network, network_arrays = recipes.describe_network(self.policy.custom_models, self._network_factory)
         saved = agent_file.SavedAgent(
             settings=self.settings,
@@ -220,18 +227,25 @@ class ACKTR:
         that was stored as a pickle runs code, and is used only with `allow_pickle`.
         """
         saved, overrides, agent = agent_file.read(Path(path)), parse_settings(settings), cls.__new__(cls)
-        for name in FIXED_SETTINGS:
-            if overrides.get(name, own := getattr(saved.settings, name)) != own:
-                raise InputError(f"{name} is {own!r} in this agent, and its weights depend on that.")
-        with agent_file.blaming(Path(path)):
-            if env is None:
+        asked = changed(overrides, saved.settings)
+        for name in asked.intersection([*FIXED_SETTINGS, *(("frame_stack", "pixels") if env is None else ())]):
+            raise InputError(
+                f"{name} is {getattr(saved.settings, name)!r} in this agent, and its weights depend on that."
+            )
+        warn_of_first_weights(asked)
+        if env is None:
+            with agent_file.blaming(Path(path)):
                 agent._begin(recipes.restore_env(saved.env, saved.arrays, allow_pickle))
-                agent.settings = replace(saved.settings, **overrides)
-            else:
-                agent._begin(Source.of(env))
-                agent.settings = agent._supply.moved_settings(asdict(saved.settings), overrides, env == saved.env["id"])
+            agent.settings = replace(saved.settings, **overrides)
+        else:
+            agent._begin(Source.of(env))
+            agent.settings = agent.supply.moved_settings(vars(saved.settings), overrides, env == saved.env["id"])
+        # A network that is only data is the file's to answer for. A factory's errors are its own.
+        is_data = network is None and "pickle/network" not in saved.arrays
+        with agent_file.blaming(Path(path)) if is_data else contextlib.nullcontext():
             network = recipes.restore_network(saved.network, saved.arrays, allow_pickle) if network is None else network
-            agent._build(saved.observation_space, saved.action_space, network)
+            agent._build(saved.observation_space, saved.action_space, network, asked)
+        with agent_file.blaming(Path(path)):
             agent._restore(saved)
         if env is not None:
             agent.runner  # noqa: B018  (opens the environments, so that one that does not fit is refused now)
@@ -249,15 +263,19 @@ class ACKTR:
         self.close()
 
     def _begin(self, source: Source) -> None:
-        self._supply, self._replicas = Supply(source), Replicas()
+        self.supply, self._replicas = Supply(source), Replicas()
         self._runner, self._stopping = None, False
         self.target_steps = self._overshoot = 0
         self.metadata = {}
 
-    def _build(self, observation_space: gymnasium.Space, action_space: gymnasium.Space, network: Any) -> None:
+    def _build(
+        self, observation_space: gymnasium.Space, action_space: gymnasium.Space, network: Any, asked: set[str]
+    ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self._network_factory = None if isinstance(network, keras.Layer) else network
-        self._learner = build_learner(observation_space, action_space, self.settings, network, self._replicas)
+        self._learner = build_learner(
+            (observation_space, action_space), self.settings, network, self._replicas, asked=asked
+        )
         self._rngs = {name: self._new_rng(name, 0) for name in ("rollout", "predict")}
 
     def _restore(self, saved: agent_file.SavedAgent) -> None:
@@ -277,11 +295,11 @@ class ACKTR:
         return int(self._new_rng("environments", steps).integers(2**30))  # ALE adds i, and takes nothing from 2³¹ up
 
     def _open_envs(self, steps: int) -> Envs:
-        return self._supply.open(self.settings, self._replicas.num_workers, self._env_seed(steps))
+        return self.supply.open(self.settings, self._replicas.num_workers, self._env_seed(steps))
 
     def _close_envs(self) -> None:
         self._runner = None
-        self._supply.close()
+        self.supply.close()
 
     def _agreed_to_stop(self) -> bool:
         return bool(self._replicas.total_over_workers([np.array(float(self._stopping))])[0])

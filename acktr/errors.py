@@ -27,7 +27,7 @@ class SettingWarning(UserWarning):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the known word nearest to `word`, or "" if none is near."""
     by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 

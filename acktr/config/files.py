@@ -1,15 +1,14 @@
 """Presets and config files."""
 
-import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from acktr.config.keywords import to_plain
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import PRESETS, Settings
 from acktr.errors import InputError, check_choice
@@ -43,9 +42,20 @@ def read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
+def plain_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings in what both JSON and TOML have. `parse_settings` undoes it."""
+    return vars(settings) | {"env_kwargs": to_plain(settings.env_kwargs)}
+
+
 def config_text(env: str, steps: int, settings: Settings) -> str:
-    values = {"env": env, "steps": steps, **asdict(settings)}
-    try:
-        return tomli_w.dumps(values)
-    except TypeError:  # TOML has no null, but env_kwargs may also be a JSON string
-        return tomli_w.dumps({**values, "env_kwargs": json.dumps(settings.env_kwargs)})
+    """No table gets a header, under which a line that someone adds at the end would land."""
+    values = {"env": env, "steps": steps, **plain_settings(settings)}
+    return "".join(f"{name} = {_inline(value)}\n" for name, value in values.items())
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return tomli_w.dumps({"x": value}).removeprefix("x = ").removesuffix("\n")

@@ -11,7 +11,6 @@ _RENAMED = {
     "nprocs": ("num_envs", 1),
     "nsteps": ("rollout_steps", 1),
     "n_steps": ("rollout_steps", 1),
-    "lr": ("learning_rate", 1),
     "kfac_clip": ("max_kl", 0.5),
     "clip_kl": ("max_kl", 0.5),
     "desired_kl": ("target_kl", 1),
@@ -28,8 +27,29 @@ _RENAMED = {
     "num_hidden": ("hidden_sizes", 1),
     "save_path": ("out", 1),
     "log_path": ("out", 1),
+    "log_folder": ("out", 1),
+    "n_timesteps": ("steps", 1),
+    "eval_freq": ("eval_every", 1),
+    "n_eval_episodes": ("eval_episodes", 1),
+    "save_freq": ("keep_every", 1),
+    "trained_agent": ("from", 1),
+    "info_keywords": ("info_keys", 1),
+    "env_wrapper": ("wrappers", 1),
+    "log_std_init": ("initial_log_std", 1),
+    "normalize_advantage": ("normalize_advantages", 1),
 }
 _REPLACED = {
+    "lr": (
+        "Adam's rates do not carry over to K-FAC, whose steps --max-kl bounds: leave it out. "
+        "For A2C use --rmsprop-learning-rate, and for baselines' ACKTR --learning-rate."
+    ),
+    "algo": "The algorithm is ACKTR; --optimizer rmsprop gives A2C.",
+    "net_arch": "Use --hidden-sizes and --critic-hidden-sizes.",
+    "policy_kwargs": "Each is a setting of its own, such as --hidden-sizes and --activation.",
+    "batch_size": "A batch is --num-envs × --rollout-steps.",
+    "clip_range": "There is no clipped objective. The trust region is --max-kl.",
+    "n_epochs": "The actor takes one step on each batch. See --critic-steps.",
+    "tensorboard_log": "Every run directory has tensorboard/.",
     "vf_fisher_coef": "Ours is value_fisher (--value-fisher), which is 4 × its square.",
     "alg": "The algorithm is ACKTR; --optimizer rmsprop gives A2C.",
     "env": "Give the environment first, as in `acktr train CartPole-v1`.",

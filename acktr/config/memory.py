@@ -10,6 +10,7 @@ from acktr.errors import InputError
 
 _BASE = 700e6  # Python with TensorFlow
 _WORKER = 60e6
+_UNROLLED_STEP = 3e6  # the traced graphs of one step of an LSTM
 _ENVIRONMENT = {"atari": 2e6, "mujoco": 500e3}
 _WIDEST_FACTOR = 4096
 _COPIES = 8  # of a weight: itself, gradients, the velocity and temporaries. A factor has about as many.
@@ -17,20 +18,18 @@ _COPIES = 8  # of a weight: itself, gradients, the velocity and temporaries. A f
 
 def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int) -> float:
     """`features` and `pixels` count one encoded observation's vector and image elements."""
-    lstm = [4 * settings.lstm_size] if settings.lstm_size else []
-    hidden = max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum)
-    filters = settings.conv_filters if pixels else (0,)
-    widths = [features + pixels * filters[-1] // 512, *hidden, *lstm, outputs]
-    weights = sum(a * b for a, b in itertools.pairwise(widths))
-    weights += sum(16 * a * b for a, b in itertools.pairwise(filters))
-    factors = sum(2 * width**2 for width in widths if width <= _WIDEST_FACTOR)
-    networks = (1 if settings.shared_trunk else 2) * 4 * _COPIES * (weights + factors)
-    stored = settings.batch_size * (24 * features + 4 * pixels + 16 * outputs + 100)
-    activations = settings.batch_size / settings.micro_batches * 16 * (pixels * sum(filters) / 128 + sum(widths))
-    environments = (
-        settings.num_envs * _ENVIRONMENT.get(family_of_preset(settings.preset), 20e3) + settings.workers * _WORKER
-    )
-    return _BASE + networks + stored + activations + environments
+    s, filters = settings, settings.conv_filters if pixels else (0,)
+    trunks = [s.hidden_sizes] if s.shared_trunk else [s.hidden_sizes, s.critic_hidden_sizes or s.hidden_sizes]
+    lstm = [4 * s.lstm_size] if s.lstm_size else []
+    widths = [[features + pixels * filters[-1] // 512, *hidden, *lstm, outputs] for hidden in trunks]
+    shared = sum(16 * a * b for a, b in itertools.pairwise(filters)) + 4 * s.lstm_size**2
+    weights = sum(shared + sum(a * b for a, b in itertools.pairwise(own)) for own in widths)
+    factors = sum(2 * width**2 for own in widths for width in own if width <= (s.max_factor_size or _WIDEST_FACTOR))
+    stored = s.batch_size * (24 * features + 4 * pixels + 16 * outputs + 100)
+    activations = s.batch_size / s.micro_batches * 16 * (pixels * sum(filters) / 128 + max(map(sum, widths)))
+    graph = min(s.sequence_length, s.rollout_steps) * _UNROLLED_STEP * bool(lstm)
+    environments = s.num_envs * _ENVIRONMENT.get(family_of_preset(s.preset), 20e3) + s.workers * _WORKER
+    return _BASE + 4 * _COPIES * (weights + factors) + stored + activations + graph + environments
 
 
 def memory_limit() -> int:
@@ -43,10 +42,15 @@ def memory_limit() -> int:
 def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs: int = 1) -> None:
     needed, limit = estimate_bytes(settings, features, pixels, outputs), memory_limit()
     if needed > limit:
-        filters = f", conv_filters ({list(settings.conv_filters)})" if pixels else ""
+        names = ["num_envs", "rollout_steps", "hidden_sizes", *["conv_filters"] * bool(pixels)]
+        names += [name for name in ("critic_hidden_sizes", "lstm_size", "max_factor_size") if getattr(settings, name)]
+        names += ["frame_stack"] * (settings.frame_stack > 1) + ["sequence_length"] * bool(settings.lstm_size)
+        sizes = ", ".join(f"{name} ({_shown(getattr(settings, name))})" for name in names)
         raise InputError(
             f"These settings need about {needed / 1e9:,.1f} GB of memory, and this machine has {limit / 1e9:.1f} GB. "
-            f"Lower num_envs ({settings.num_envs:,}), rollout_steps ({settings.rollout_steps:,}){filters} or "
-            f"hidden_sizes ({list(max(settings.hidden_sizes, settings.critic_hidden_sizes, key=sum))}), "
-            "or raise micro_batches."
+            f"Lower one of {sizes}, or raise micro_batches."
         )
+
+
+def _shown(value: int | tuple[int, ...]) -> str:
+    return f"{value:,}" if isinstance(value, int) else str(list(value))

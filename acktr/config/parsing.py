@@ -1,7 +1,5 @@
 """Values and names of settings, as people type them."""
 
-import ast
-import json
 import numbers
 import re
 from collections.abc import Iterable, Mapping
@@ -10,6 +8,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from acktr.config.foreign import foreign_advice
+from acktr.config.keywords import read_keywords
 from acktr.config.settings import Settings
 from acktr.errors import InputError, suggestion
 
@@ -73,38 +72,12 @@ def _parse_value(name: str, value: Any) -> Any:
             raise InputError(f"{name} must be true or false, but is {value!r}.")
         return _TRUTH[word]
     if kind == dict[str, Any]:
-        keywords = dict(value) if isinstance(value, Mapping) else _parse_keywords(name, value)
-        try:
-            json.dumps(keywords)
-        except TypeError as error:  # found now, and not at the first save
-            raise InputError(f"{name} must be plain data, to be saved: {error}. Pass a factory instead.") from None
-        return keywords
+        return read_keywords(name, value)
     items = list(value) if isinstance(value, list | tuple) else [value]
     if kind == tuple[int, ...]:
         return tuple(parse_count(name, word) for item in items for word in re.findall(r"[^\s,x×\[\]()]+", str(item)))
+    if name == "info_keys":
+        return tuple(dict.fromkeys(key.strip() for item in items for key in str(item).split(",") if key.strip()))
     if not all(isinstance(item, str) for item in items):
         raise InputError(f"{name} must be strings such as 'module:Name(key=1)'. For other wrappers, pass a factory.")
     return tuple(items)
-
-
-def _parse_keywords(name: str, value: Any) -> dict[str, Any]:
-    """Read KEY=VALUE words or a JSON object. A value that is no literal is a string."""
-    keywords: dict[str, Any] = {}
-    for word in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(whole := _literal(str(word)), dict):
-            keywords |= whole
-            continue
-        key, equals, text = str(word).partition("=")
-        if not (equals and key.strip().isidentifier()):
-            raise InputError(f"{name} takes KEY=VALUE pairs, but got {word!r}.")
-        keywords[key.strip()] = _literal(text.strip())
-    return keywords
-
-
-def _literal(text: str) -> Any:
-    for read in (json.loads, ast.literal_eval):
-        try:
-            return read(text)
-        except (ValueError, SyntaxError):
-            continue
-    return text

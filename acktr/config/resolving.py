@@ -23,7 +23,10 @@ from acktr.config.specs import (
 )
 from acktr.errors import InputError
 
-_READ_ELSEWHERE = ("run", "environment", "observations")  # groups of settings
+_READ_ELSEWHERE = ("run", "environment")  # groups of settings
+_CHEAP_FACTOR = 512  # the widest whose decomposition is affordable at every update
+_WIDEST_OBSERVATION = 1024  # that gets a full covariance. Merely measuring a wider one costs more than the rest.
+_WIDEST_FACTOR = 4096
 
 
 class _Reading:
@@ -41,13 +44,25 @@ def resolve(settings: Settings, task: Task) -> Plan:
     s = cast(Settings, reading)
     returns = ReturnsSpec(gamma=s.gamma, clip_rewards=s.clip_rewards, normalize_rewards=s.normalize_rewards)
     critic = None if s.shared_trunk else _critic(s, task)
-    plan = Plan(seed=s.seed, actor=_actor(s, task), critic=critic, returns=returns, source=_rollouts(s))
+    actor, spaces = _actor(s, task), _spaces(s, task)
+    plan = Plan(spaces=spaces, seed=s.seed, actor=actor, critic=critic, returns=returns, source=_rollouts(s))
     return replace(plan, idle=frozenset(reading.unread))
+
+
+def _spaces(s: Settings, task: Task) -> dict[str, object]:
+    applies = {
+        "normalize_observations": task.standardizable,
+        "center_pixels": task.eight_bit_images,
+        "image_layout": task.stacked_axes,
+        "widest_bounds": task.reals,
+        "tracking_camera": s.pixels,
+    }
+    return {name: getattr(s, name) for name in applies if applies[name]}
 
 
 def _rollouts(s: Settings) -> RolloutSpec:
     return RolloutSpec(
-        batch_size=s.batch_size,
+        batch_size=s.num_envs * s.rollout_steps,
         gae_lambda=s.gae_lambda,
         critic_lambda=1.0 if s.gae_lambda == 1 or s.critic_target == "discounted" else s.gae_lambda,
         normalize_advantages=s.normalize_advantages,
@@ -136,6 +151,7 @@ def _actor_kfac(s: Settings, task: Task) -> KfacSpec:
         stats_decay=s.stats_decay,
         stats_period=1,
         refresh_period=s.refresh_period,
+        least_refresh_period=1 if s.max_factor_size else _affordable_period(task.features),
         cold=ColdSpec(steps=s.cold_steps, learning_rate=rate, max_norm=s.max_grad_norm if rate else 1.0),
         options=_curvature_options(s, task) | {"seed": s.seed % 2**31 * 2},
     )
@@ -170,4 +186,11 @@ def _curvature_options(s: Settings, task: Task) -> dict[str, object]:
             "conv_stats_examples": examples(s.conv_stats_examples),
             "channel_factorization": s.channel_factorization,
         }
+    by_cost = min(task.features - 1, _WIDEST_FACTOR) if task.features > _WIDEST_OBSERVATION else _WIDEST_FACTOR
+    options["max_factor_size"] = s.max_factor_size or by_cost
     return options | {"micro_batches": s.micro_batches, "jit_compile": s.jit_compile}
+
+
+def _affordable_period(features: int) -> int:
+    """A decomposition's cost is cubic in the width, so a wide observation's is done that much less often."""
+    return max(1, int((features / _CHEAP_FACTOR) ** 3)) if features <= _WIDEST_OBSERVATION else 1

@@ -36,6 +36,10 @@ class Settings:
     seed: int = _setting(0, "run", "seeds the weights, the environments and all sampling", low=0, below=2**63)
     total_steps: int = _setting(0, "run", "the steps that schedules run over; 0 for the steps asked for", low=0)
     checkpoint_seconds: float = _setting(120.0, "run", "time between a run's checkpoints", low=0)
+    eval_every: int = _setting(0, "run", "steps between evaluations; 0 for none", low=0)
+    eval_episodes: int = _setting(10, "run", "episodes of each evaluation", low=1)
+    keep_every: int = _setting(0, "run", "steps between the checkpoints that a run keeps; 0 for none", low=0)
+    info_keys: tuple[str, ...] = _setting((), "run", "numbers to log from each episode's last info")
 
     num_envs: int = _setting(16, "environment", "environments stepped side by side", low=1)
     env_kwargs: dict[str, Any] = _setting({}, "environment", "keywords for gymnasium.make, as KEY=VALUE")
@@ -46,14 +50,20 @@ class Settings:
     workers: int = _setting(0, "environment", "processes for slow environments; 0 for none", low=0)
     env_timeout: float = _setting(300.0, "environment", "seconds after which a step counts as hung", above=0)
     pixels: bool = _setting(False, "environment", "observe rendered 84×84 grey frames instead of the state")
+    tracking_camera: bool = _setting(True, "spaces", "with pixels, MuJoCo's camera follows the robot")
     frame_stack: int = _setting(1, "environment", "observations stacked into one", low=1)
 
-    normalize_observations: bool = _setting(True, "observations", "standardise observations that are not 8-bit pixels")
-    center_pixels: bool = _setting(
-        False, "observations", "subtract the running mean image from 8-bit images, and rescale"
+    normalize_observations: bool = _setting(True, "spaces", "standardise observations that are not 8-bit pixels")
+    center_pixels: bool = _setting(False, "spaces", "subtract the running mean image from 8-bit images, and rescale")
+    image_layout: str = _setting(
+        "auto",
+        "spaces",
+        "where an image's channels are; auto takes two equal axes for the picture",
+        choices=("auto", "channels_first", "channels_last", "shorter_end"),
     )
+    widest_bounds: float = _setting(1e30, "spaces", "actions with a larger half-range count as unbounded", above=0)
 
-    rollout_steps: int = _setting(32, "environment", "steps of each environment in one batch", low=1)
+    rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
     gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
@@ -132,6 +142,9 @@ class Settings:
     channel_factorization: bool = _setting(
         False, "curvature", "split a feature map's factor into positions and channels"
     )
+    max_factor_size: int = _setting(
+        0, "curvature", "a wider covariance is split or made diagonal; 0 to choose by cost", low=0
+    )
     micro_batches: int = _setting(1, "curvature", "pieces to run a batch in, if it does not fit the device", low=1)
     jit_compile: bool = _setting(False, "curvature", "compile the update with XLA")
 
@@ -164,6 +177,7 @@ FIXED_SETTINGS = (
     *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
+    *("image_layout", "widest_bounds", "max_factor_size"),
 )
 
 

@@ -11,6 +11,9 @@ class Task:
     features: int = 1  # of an observation, apart from its images
     images: bool = False
     large_images: bool = False  # that get the three convolutions of `conv_filters`
+    eight_bit_images: bool = False
+    standardizable: bool = True  # whether some part of an observation is real numbers
+    stacked_axes: bool = False  # whether some part has three axes or more
     reals: bool = False  # whether an action has continuous parts
     custom_network: bool = False
     distributed: bool = False
@@ -56,6 +59,7 @@ class KfacSpec:
     stats_decay: float
     stats_period: int  # steps between statistics
     refresh_period: int  # statistics between decompositions
+    least_refresh_period: int  # even at the start
     cold: ColdSpec
     options: Mapping[str, object]  # keywords that go to the optimiser as they are
 
@@ -116,6 +120,7 @@ class RolloutSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    spaces: Mapping[str, object]  # the settings by which they were read
     seed: int
     actor: ActorSpec
     critic: CriticSpec | None  # None if the actor's network has the value head

@@ -7,7 +7,14 @@ from typing import Any
 from acktr.config.settings import Settings
 
 # What every agent did before a setting existed, where that is not the setting's default.
-_BEFORE: dict[str, Any] = {}
+_BEFORE: dict[str, Any] = {
+    "image_layout": "shorter_end",
+    "widest_bounds": 1e6,
+    "tracking_camera": False,
+    "max_factor_size": 4096,
+}
+# Their old and new values differ only on unusual spaces, so they do not set two runs of a suite's task apart.
+DECIDED_BY_SPACES = frozenset(_BEFORE)
 
 
 def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,19 +33,23 @@ class Actor:
         spec, remaining = self.spec, self._progress.remaining
         entropy_coef = np.array(spec.entropy_coef * remaining**spec.entropy_decay, np.float32)
         report = self.optimizer.step(examples, entropy_coef, mask=mask)
-        if spec.kl_limit is None:
-            measured, share = region.measure(), 1.0
+        self.network.constrain()
+        if isinstance(spec.optimizer, KfacSpec) and spec.kl_limit is not None:
+            measured, share = region.enforce(spec.kl_limit * remaining**spec.optimizer.max_kl_decay, self._shorten)
         else:
-            assert isinstance(spec.optimizer, KfacSpec) and isinstance(self.optimizer, KfacOptimizer)
-            measured, share = region.enforce(
-                spec.kl_limit * remaining**spec.optimizer.max_kl_decay, self.optimizer.shorten
-            )
+            measured, share = region.measure(), 1.0
         if spec.target_kl is not None:
             self._progress.adapt_rate(measured, spec.target_kl, spec.optimizer.learning_rate)
         return ActorStep(report, measured, share)
+
+    def _shorten(self, share: float) -> None:
+        assert isinstance(self.optimizer, KfacOptimizer)
+        self.optimizer.shorten(share)
+        self.network.constrain()
 
     def _objective(self, examples: Examples, entropy_coef: tf.Tensor) -> Terms:
         heads = heads_of(self.network, examples)
         terms = policy_terms(self.network, self._codec, heads.outputs, examples, entropy_coef)
         shared = self.spec.value_loss
-        return terms if shared is None else terms.plus(value_terms(heads.values, examples, shared))
+        terms = terms if shared is None else terms.plus(value_terms(heads.values, examples, shared))
+        return terms.penalized(self.network.penalties())

@@ -1,10 +1,13 @@
 """From settings and spaces to a learner."""
 
+from collections.abc import Collection
 from typing import Any
 
 from gymnasium import Space
+from gymnasium.spaces import Box
 
 from acktr.compute.replicas import Replicas
+from acktr.config.idle import warn_of_idle
 from acktr.config.memory import check_memory
 from acktr.config.resolving import resolve
 from acktr.config.settings import Settings
@@ -18,19 +21,29 @@ from acktr.policies.trunks import LARGE_IMAGE
 
 
 def build_learner(
-    observation_space: Space, action_space: Space, settings: Settings, network: Any, replicas: Replicas
+    spaces: tuple[Space, Space], settings: Settings, network: Any, replicas: Replicas, *, asked: Collection[str]
 ) -> Learner:
-    observations = ObservationCodec(observation_space, settings.normalize_observations, settings.center_pixels)
-    actions = ActionCodec(action_space)
-    check_memory(settings, observations.features, observations.pixels, actions.num_outputs)
-    task = Task(
+    """`spaces` are the observations' and the actions'. `asked` names the settings that the user chose."""
+    s = settings
+    observations = ObservationCodec(spaces[0], s.normalize_observations, s.center_pixels, s.image_layout)
+    actions = ActionCodec(spaces[1], s.widest_bounds)
+    check_memory(s, observations.features, observations.pixels, actions.num_outputs)
+    task = _task(observations, actions, network is not None, replicas.strategy is not None)
+    plan, progress = resolve(s, task), Progress()
+    warn_of_idle(plan.idle.intersection(asked), s, task)
+    return Learner(OnPolicy(observations, actions, network, plan, progress, replicas), progress, replicas)
+
+
+def _task(observations: ObservationCodec, actions: ActionCodec, custom_network: bool, distributed: bool) -> Task:
+    boxes = [part for part in observations.parts if isinstance(part.space, Box)]
+    return Task(
         features=observations.features,
         images=bool(observations.images),
         large_images=any(min(part.shape[:2]) >= LARGE_IMAGE for part in observations.images),
+        eight_bit_images=any(part.is_pixels for part in boxes),
+        standardizable=any(not part.is_pixels and part.space.dtype != bool for part in boxes),
+        stacked_axes=any(len(part.space.shape) > 2 for part in boxes),
         reals=bool(actions.num_reals),
-        custom_network=network is not None,
-        distributed=replicas.strategy is not None,
+        custom_network=custom_network,
+        distributed=distributed,
     )
-    progress = Progress()
-    method = OnPolicy(observations, actions, network, resolve(settings, task), progress, replicas)
-    return Learner(method, progress, replicas)

@@ -16,10 +16,14 @@ class ActionDistribution:
     def __init__(
         self, codec: ActionCodec, outputs: tf.Tensor, log_std: tf.Tensor | None, masks: tf.Tensor | None
     ) -> None:
+        if masks is not None:  # before the split, which a GPU cannot do to booleans
+            legal = tf.pad(
+                tf.cast(masks, tf.float32),
+                [*[(0, 0)] * (masks.shape.rank - 1), (0, codec.num_reals)],
+                constant_values=1,
+            )
+            outputs = tf.where(legal > 0, outputs, ILLEGAL)
         *logits, self.mean = tf.split(outputs, [*codec.options, codec.num_reals], axis=-1)
-        if masks is not None:
-            legal = tf.split(masks, codec.options, axis=-1)
-            logits = [tf.where(flags, part, ILLEGAL) for flags, part in zip(legal, logits, strict=True)]
         self.logits, self.log_std = logits, log_std
         self._log_probabilities = [tf.nn.log_softmax(part) for part in logits]
 

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 
 from acktr.compute.replicas import Replicas
-from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.spaces import first_not_finite
 from acktr.errors import InputError
-from acktr.policies.actions import ActionCodec
 from acktr.policies.policy import Policy
 from acktr.runners.batch import Batch, ForwardPass
 
@@ -35,7 +33,8 @@ def observe(batch: Batch, policy: Policy, replicas: Replicas) -> Experience:
     following = None if batch.estimates else _observations(batch, policy, batch.next_observations, "next_observations")
     if not valid.any() and replicas.num_workers == 1 and batch.estimates is None:
         raise InputError("No step of the batch is valid.")
-    actions, masks = policy.actions.encode(batch.actions, valid.size), _masks(batch, policy.actions)
+    actions = policy.actions.encode(batch.actions, valid.size)
+    masks = policy.actions.read_masks(batch.observations, batch.action_masks, batch.rewards.shape, batch.valid)
     _check_finite("rewards", [batch.rewards.ravel()], batch)
     _check_finite("actions", [actions["reals"]], batch)
 
@@ -54,7 +53,7 @@ def observe(batch: Batch, policy: Policy, replicas: Replicas) -> Experience:
         inputs=inputs,
         next_inputs=next_inputs,
         actions=actions,
-        masks=masks,
+        masks=None if masks is None else np.array(masks),
         forward_pass=known,
         is_first=is_first,
     )
@@ -66,14 +65,6 @@ def _observations(batch: Batch, policy: Policy, observations: Any, name: str) ->
         raise InputError(f"{name} starts with the axes {leading}, but rewards has shape {batch.rewards.shape}.")
     _check_finite(name, arrays, batch)
     return arrays
-
-
-def _masks(batch: Batch, codec: ActionCodec) -> np.ndarray | None:
-    masks = find_mask(batch.observations, {}) if batch.action_masks is None else flat_mask(batch.action_masks)
-    if masks is None:
-        return None
-    masks = masks | ~batch.counted[..., None] if masks.shape[:-1] == batch.rewards.shape else masks
-    return np.array(codec.check_masks(masks, batch.rewards.size))
 
 
 def _check_finite(name: str, arrays: list[np.ndarray], batch: Batch) -> None:

@@ -9,7 +9,7 @@ from acktr.compute.background import SideWork
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import prefixed, section
 from acktr.compute.undo import Undo, remember, together
-from acktr.errors import InputError
+from acktr.errors import InputError, RunError
 from acktr.learning.experience import observe
 from acktr.learning.method import Method
 from acktr.learning.optimizers import Optimizer
@@ -19,6 +19,8 @@ from acktr.policies.policy import Policy
 from acktr.policies.snapshot import Snapshot
 from acktr.runners.batch import Batch, Episode
 from acktr.runners.rollout import Rollout
+
+_MOST_SKIPPING = 20
 
 
 class Learner:
@@ -41,7 +43,7 @@ class Learner:
             policy.sync_normalizers()
             episodes = self._all_episodes(batch.episodes)
             progress.add(experience.count, episodes)
-            skipped = sum(optimizer.skipped_steps for optimizer in self._method.optimizers.values())
+            skipped = progress.count_skips(sum(each.skipped_steps for each in self._method.optimizers.values()))
             self._behaviour = policy.snapshot() if rest else None
             if rest:
                 self._thread.begin(rest)
@@ -50,6 +52,15 @@ class Learner:
             self._thread.abandon()
             undo()
             raise
+
+    def check_stepping(self, *, at_end: bool = False) -> None:
+        """Raise if many updates in a row had to skip steps or, `at_end`, if all did."""
+        progress = self.progress
+        if progress.skipping >= (min(max(progress.updates, 1), _MOST_SKIPPING) if at_end else _MOST_SKIPPING):
+            raise RunError(
+                f"Training cannot step: in the last {progress.skipping} update(s) the loss, gradient or curvature was "
+                "not finite. Look for an extreme setting, such as initial_log_std, or for overflow in your network."
+            )
 
     def behaviour(self) -> Snapshot:
         """Return the policy as the last update left it, before any steps on the thread."""
@@ -98,6 +109,7 @@ class Learner:
         self._method.set_state(state)
         policy.uses_masks = bool(state["uses_masks"])
         self.progress.rate_factor = float(state.get("rate_factor", 1.0))
+        self.progress.skipped = sum(optimizer.skipped_steps for optimizer in self.optimizers.values())
         policy.sync()
 
     def close(self) -> None:

@@ -22,6 +22,9 @@ class Terms(NamedTuple):
     def plus(self, other: "Terms") -> "Terms":
         return Terms(self.loss + other.loss, self.predicted + other.predicted, self.figures | other.figures)
 
+    def penalized(self, penalties: list[tf.Tensor]) -> "Terms":
+        return self._replace(loss=tf.add_n([self.loss, *penalties])) if penalties else self
+
 
 def heads_of(network: Network, examples: Examples) -> Heads:
     if network.state_size:

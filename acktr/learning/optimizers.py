@@ -34,13 +34,13 @@ def build_optimizer(
     if isinstance(spec, RmsPropSpec):
         options: Any = {**spec.options, "max_norm": spec.max_norm}
         return RmsProp(traced, variables, learning_rate=lambda _: spec.learning_rate * rate_share(), **options)
-    fresh, period = fresh_share(spec), spec.stats_period
+    fresh, period, least = fresh_share(spec), spec.stats_period, spec.least_refresh_period
     return KfacOptimizer(
         traced,
         variables,
         learning_rate=lambda _: fresh * spec.learning_rate * rate_share(),
         norm_constraint=lambda _: 2 * fresh**2 * spec.max_kl * progress.remaining**spec.max_kl_decay,
-        refresh_period=lambda step: period * max(1, min(spec.refresh_period, step // period // _EARLY_REFRESH)),
+        refresh_period=lambda step: period * max(least, min(spec.refresh_period, step // period // _EARLY_REFRESH)),
         momentum=spec.momentum,
         damping=spec.damping,
         stats_decay=spec.stats_decay,

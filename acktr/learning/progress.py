@@ -17,15 +17,22 @@ class Progress:
     recent_returns: tuple[float, ...] = ()
     remaining: float = 1.0  # the share of the planned steps that is left
     rate_factor: float = 1.0  # what `target_kl` has made of the actor's rate
+    updates: int = 0  # since the agent was built or loaded
+    skipped: int = 0  # steps of any optimiser, because something was not finite
+    skipping: int = 0  # the latest updates in a row that had such a step
 
     @property
     def recent_return(self) -> float:
         return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else math.nan
 
     def add(self, steps: int, episodes: Sequence[Episode]) -> None:
-        self.steps += steps
+        self.steps, self.updates = self.steps + steps, self.updates + 1
         self.episodes += len(episodes)
         self.recent_returns = (*self.recent_returns, *(each.total_reward for each in episodes))[-_RECENT_EPISODES:]
+
+    def count_skips(self, total: int) -> int:
+        self.skipped, self.skipping = total, self.skipping + 1 if total > self.skipped else 0
+        return total
 
     def adapt_rate(self, measured_kl: float, target_kl: float, first_rate: float) -> None:
         """Divide the rate by 1.5 if the KL is over twice the target, and multiply it if under half."""

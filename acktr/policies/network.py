@@ -46,6 +46,17 @@ class Network:
     def trainable_variables(self) -> list[Any]:
         return [variable for variable in self.variables if variable.trainable]
 
+    def penalties(self) -> list[tf.Tensor]:
+        """Return the regularisers and added losses of the user's own model, as of the last call."""
+        own = self.trunk.layers[0].losses if isinstance(self.trunk, CustomTrunk) else []
+        return [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in own]
+
+    def constrain(self) -> None:
+        """Apply the constraints of the user's own model, as a Keras optimiser does after each step."""
+        for variable in self.trainable_variables if isinstance(self.trunk, CustomTrunk) else ():
+            if variable.constraint is not None:
+                variable.assign(variable.constraint(variable))
+
     def step(
         self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None, known: FeatureMaps | None = None
     ) -> tuple[Heads, tf.Tensor | None]:

@@ -1,5 +1,6 @@
 """An agent's networks, with the encodings on either side of them."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ import tensorflow as tf
 from acktr.compute.undo import Undo, remember
 from acktr.compute.weights import Weights
 from acktr.config.specs import NetworkSpec
-from acktr.envs.masks import find_mask, flat_mask
 from acktr.envs.spaces import first_not_finite, row
 from acktr.errors import InputError
 from acktr.policies.actions import ActionCodec
@@ -56,6 +56,7 @@ class Policy:
         self.weights = Weights(self.variables)
         self.state_size = sum(network.state_size for network in self.networks)
         self.uses_masks = False  # whether it has been trained with action masks
+        self._warned_of_masks = False
         self.sync()
 
     def sync(self) -> None:
@@ -113,8 +114,14 @@ class Policy:
             raise InputError(f"The observations have the leading axes {leading}. Give one, or a batch along one axis.")
         if first_not_finite(arrays) is not None:
             raise InputError("The observation holds NaN or an infinity.")
-        mask = find_mask(observation, {}) if mask is None else flat_mask(mask)
-        mask = None if mask is None else self.actions.check_masks(mask, size)
+        mask = self.actions.read_masks(observation, mask, leading)
+        if mask is None and self.uses_masks and not self._warned_of_masks:
+            self._warned_of_masks = True
+            warnings.warn(
+                "This agent was trained with action masks and got none, so it may choose illegal actions. "
+                "Pass action_mask=, which is often info['action_mask'].",
+                stacklevel=4,
+            )
         if state is None or not self.state_size:
             state = self.initial_state(size)
         elif np.shape(state) != (size, self.state_size):
@@ -135,6 +142,7 @@ class Policy:
         inputs = input_specs(codec, blueprint.extra_features)
         example = [tf.zeros([1, *each.shape[1:]], each.dtype) for each in inputs]
         network.step(example, tf.zeros([1, network.state_size]))  # creates the weights
+        network.constrain()
         self.networks.append(network)
         self.inference.append(inference_for(network, self.scaling, inputs))
 

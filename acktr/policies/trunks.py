@@ -43,6 +43,7 @@ class BuiltInTrunk:
                     *shape,
                     kernel_initializer=orthogonal(math.sqrt(2), rng),
                     name=f"{spec.name}_conv{image}_{depth}",
+                    data_format="channels_last",  # whatever Keras is configured for
                     dtype="float32",
                 )
                 for depth, shape in enumerate(_convolutions(min(part.shape[:2]), spec.trunk.conv_filters))
@@ -98,7 +99,7 @@ class CustomTrunk:
         tensors = [next(images) if part.is_image else tf.reshape(next(vectors), [-1, *part.shape]) for part in parts]
         try:
             # Never in training mode: the policy that is updated must be the one that acted.
-            features = self.layers[0](nest(self._codec.space, tensors))
+            features = self.layers[0](nest(self._codec.space, tensors), training=False)
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
             shapes = nest(self._codec.space, [str(part.shape) for part in parts])
             raise InputError(

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 import acktr
+from acktr.config.files import plain_settings
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
@@ -39,7 +40,7 @@ class SavedAgent:
 def write(path: Path, saved: SavedAgent, keep_old_as: Path | None = None) -> None:
     header = {"format": FORMAT, "version": VERSION, "written_by": acktr.__version__, **vars(saved)}
     header |= {name: describe_space(getattr(saved, name)) for name in ("observation_space", "action_space")}
-    header["settings"] = asdict(saved.settings)
+    header["settings"] = plain_settings(saved.settings)
     del header["arrays"]
     path.parent.mkdir(parents=True, exist_ok=True)
     write_archive(path, header, saved.arrays, keep_old_as)
@@ -55,7 +56,7 @@ def read(path: Path) -> SavedAgent:
                 f"{path} has format version {header['version']}, and this release reads up to {VERSION}. Upgrade acktr."
             )
         header["settings"]["seed"]  # every release has written it
-        return SavedAgent(
+        saved = SavedAgent(
             settings=Settings(**upgraded(parse_settings(header["settings"]))),
             observation_space=build_space(header["observation_space"]),
             action_space=build_space(header["action_space"]),
@@ -68,6 +69,27 @@ def read(path: Path) -> SavedAgent:
             metadata=dict(header["metadata"]),
             arrays=arrays,
         )
+        _check_widths(saved)
+    return saved
+
+
+def _check_widths(saved: SavedAgent) -> None:
+    """Refuse layers that the file has no weights for, before anything is allocated for them."""
+    s, shapes = saved.settings, [array.shape for name, array in saved.arrays.items() if name.startswith("weights/")]
+    claimed = [4 * s.lstm_size, *_layer_widths(saved.network)]
+    if saved.network is None:
+        claimed += [*s.hidden_sizes, *(() if s.shared_trunk else s.critic_hidden_sizes)]
+        claimed += s.conv_filters if any(len(shape) == 4 and shape[0] == 8 for shape in shapes) else ()
+    if max(claimed) > max(length for shape in shapes for length in shape):
+        raise ValueError(f"it describes a layer of {max(claimed):,} units, and has no weights that wide")
+
+
+def _layer_widths(config: Any) -> Iterator[int]:
+    for key, value in config.items() if isinstance(config, dict) else enumerate(config or ()):
+        if isinstance(value, dict | list):
+            yield from _layer_widths(value)
+        elif key in ("units", "filters", "input_dim", "output_dim", "key_dim", "num_heads") and value:
+            yield value
 
 
 @contextlib.contextmanager

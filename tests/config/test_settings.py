@@ -41,6 +41,9 @@ def test_values_as_people_type_them():
         ({"gama": 1}, "Did you mean 'gamma'"),
         ({"kfac_clip": 0.001}, "use --max-kl 0.0005"),
         ({"nsteps": 20}, "use --rollout-steps 20"),
+        ({"lr": 3e-4}, "Adam.s rates do not carry over.*--rmsprop-learning-rate"),
+        ({"eval_freq": 500}, "use --eval-every 500"),
+        ({"verbosity": 1}, "no setting .verbosity.\\.$"),
         ({"gamma": 1.5}, "gamma must be at most 1"),
         ({"momentum": 1}, "momentum must be below 1"),
         ({"activation": "rleu"}, "Did you mean 'relu'"),
@@ -62,3 +65,10 @@ def test_a_config_file_comes_back_whole_even_from_windows(preset, keywords, tmp_
     settings = resolve_settings(preset, {"env_kwargs": keywords, "wrappers": ("TimeLimit(5)",)})
     (tmp_path / "config.toml").write_text(config_text("Env-v0", 5, settings), "utf-8-sig", newline="\r\n")
     assert read_run_config(tmp_path / "config.toml") == ("Env-v0", 5, asdict(settings))
+
+
+def test_a_setting_added_at_the_end_of_a_config_file_is_a_setting(tmp_path):
+    text = config_text("Env-v0", 5, resolve_settings("control", {"env_kwargs": {"prices": {"a b": 1}}}))
+    (tmp_path / "config.toml").write_text(text.replace("gamma = 0.99\n", "") + "gamma = 0.5\n")
+    settings = read_run_config(tmp_path / "config.toml")[2]
+    assert (settings["gamma"], settings["env_kwargs"]) == (0.5, {"prices": {"a b": 1}})

@@ -140,3 +140,18 @@ def test_bad_files_get_a_clear_error(saved, tmp_path, damage, message):
     damage(saved, tmp_path / "bad")
     with pytest.raises(CheckpointError, match=message):
         ACKTR.load(tmp_path / "bad")
+
+
+def test_layers_that_the_file_has_no_weights_for_are_refused_unbuilt(saved, tmp_path, monkeypatch):
+    settings = json.loads(zipfile.ZipFile(saved).read("agent.json"))["settings"]
+    wide = {"keras": [keras.saving.serialize_keras_object(keras.layers.Dense(12_000))]}
+    monkeypatch.setattr("acktr.agent.build_learner", None)
+    for header in ({"settings": settings | {"hidden_sizes": [12_000] * 2}}, {"network": wide}):
+        with pytest.raises(CheckpointError, match="a layer of 12,000 units"):
+            ACKTR.load(rewritten(saved, tmp_path / "bad", **header))
+
+
+def test_a_network_factorys_own_error_comes_through(tmp_path):
+    ACKTR("CartPole-v1", network=functional).save(tmp_path / "agent")
+    with pytest.raises(KeyError, match="width"):
+        ACKTR.load(tmp_path / "agent", network=lambda: {}["width"])

@@ -34,15 +34,16 @@ class Critic:
 
     def objective(self, examples: Examples) -> Terms:
         terms = value_terms(heads_of(self.network, examples).values, examples, self.spec.loss)
-        if not self.spec.l2:
-            return terms
         kernels = [variable for variable in self.network.trainable_variables if len(variable.shape) > 1]
-        penalty = sum(tf.nn.l2_loss(tf.cast(kernel, tf.float32)) for kernel in kernels)
-        return terms._replace(loss=terms.loss + self.spec.l2 * penalty)
+        l2 = [self.spec.l2 * sum(tf.nn.l2_loss(tf.cast(k, tf.float32)) for k in kernels)] if self.spec.l2 else []
+        return terms.penalized(l2 + self.network.penalties())
 
     def fit(self, examples: Examples, mask: np.ndarray | None) -> list[StepReport]:
         if self.spec.steps > 1:
             examples = examples.map(tf.constant)  # once, instead of at each step
-        reports = [self.optimizer.step(examples, mask=mask) for _ in range(self.spec.steps)]
+        reports = []
+        for _ in range(self.spec.steps):
+            reports.append(self.optimizer.step(examples, mask=mask))
+            self.network.constrain()
         self.policy.sync_network(1)
         return reports
