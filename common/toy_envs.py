@@ -157,5 +157,53 @@ class OldGym:
         return 1, float(action), self._time == 2, {"TimeLimit.truncated": self._time == 2}
 
 
-for _kind in (Counter, Memory, Masked, Faulty):
+class Echo(Counter):
+    """Keeps its keywords, counts its resets, and reports in its last info whether its last action was 1."""
+
+    def __init__(self, flag: bool = True, **keywords: Any) -> None:
+        super().__init__()
+        self.flag, self.keywords, self.resets = flag, keywords, 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.resets += 1
+        return super().reset()[0], {"is_success": False, "count": 0}
+
+    def step(self, action: Any) -> Transition:
+        observation, reward, terminated, truncated, _ = super().step(action)
+        info = {"is_success": action == 1, "count": reward, "cost": {"fuel": np.float32([2 * reward])}, "name": "x"}
+        return observation, reward, terminated, truncated, info
+
+
+class Relay:
+    """PettingZoo's parallel API. Agent i plays from step i to step i + 2, sees its number, and should say it."""
+
+    def __init__(self) -> None:
+        self.possible_agents, self.unwrapped = [0, 1, 2], self
+
+    def observation_space(self, agent: int) -> gymnasium.Space:
+        return spaces.Discrete(3)
+
+    def action_space(self, agent: int) -> gymnasium.Space:
+        return spaces.Discrete(3)
+
+    def reset(self, seed: int | None = None) -> tuple[dict[int, int], dict[int, Any]]:
+        self.agents, self._time = [0], 0
+        return {0: 0}, {0: {}}
+
+    def step(self, actions: dict[int, int]) -> tuple[dict[int, Any], ...]:
+        if sorted(actions) != self.agents:
+            raise ValueError(f"{self.agents} are playing, but {list(actions)} acted")
+        self._time += 1
+        self.agents = [agent for agent in self.possible_agents if agent <= self._time < agent + 2]
+        seen = {agent: agent for agent in [*actions, *self.agents]}
+        rewards = {agent: float(action == agent) for agent, action in actions.items()}
+        left = {agent: agent not in self.agents for agent in seen}
+        infos = {agent: {"success": rewards.get(agent, 0.0)} for agent in seen}
+        return seen, rewards, {a: left[a] and a < 2 for a in seen}, {a: left[a] and a == 2 for a in seen}, infos
+
+    def close(self) -> None:
+        pass
+
+
+for _kind in (Counter, Memory, Masked, Faulty, Echo):
     gymnasium.register(f"{_kind.__name__}-v0", f"common.toy_envs:{_kind.__name__}")

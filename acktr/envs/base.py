@@ -1,10 +1,16 @@
 """The interface that the runner sees."""
 
+import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space
+
+from acktr.envs.layers import Facts
+from acktr.envs.traits import Watch
 
 
 class Step(NamedTuple):
@@ -17,16 +23,32 @@ class Step(NamedTuple):
     truncated: np.ndarray  # the episode was cut, so the return goes on from the final observation
     final_observations: dict[int, Any]  # of the truncated environments
     episode_over: np.ndarray  # for the log: a lost life ends the return, but not the episode
-    valid: np.ndarray | None = None  # False where the step only reset the environment
+    valid: np.ndarray | None = None  # False where the step only reset the environment, or the agent was absent
+    infos: Mapping[int, Mapping[str, float]] = MappingProxyType({})  # the numbers in each finished episode's last info
+
+
+class Outcome(NamedTuple):
+    """One environment's, or one agent's, part of a `Step`."""
+
+    observation: Any
+    mask: np.ndarray | None
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+    final_observation: Any = None
+    info: dict[str, float] | None = None  # if the episode is over
+    valid: bool | None = None
 
 
 class Envs(ABC):
-    """N environments that start a new episode by themselves."""
+    """N environments that start a new episode by themselves. Each agent of a PettingZoo environment counts as one."""
 
     num_envs: int
     observation_space: Space
     action_space: Space
+    facts = Facts()
     current: int | None = None  # the one being stepped, if they take turns
+    watch: Watch | None = None  # on an environment that its owner may also step
 
     @abstractmethod
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
@@ -37,3 +59,14 @@ class Envs(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def is_ours(self) -> bool:
+        """Whether no other `Envs` has reset these environments since this one did."""
+        return True
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[bool]:
+        """Enclose a run of steps. Yield whether the environments are as the last run left them."""
+        yield (self.watch is None or self.watch.resume()) and self.is_ours()
+        if self.watch is not None:
+            self.watch.pause()

@@ -7,11 +7,23 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
+from acktr.envs.layers import is_team, layers
 from acktr.errors import InputError
 
 
-def modernized(env: Any) -> gymnasium.Env:
-    """Return a Gymnasium environment as it is, and an old one in an adapter."""
+def modernized(env: Any) -> Any:
+    """Return a Gymnasium or a parallel PettingZoo environment as it is, and an old one in an adapter."""
+    if is_team(env) and hasattr(env, "agent_iter"):
+        raise InputError("The agents of this PettingZoo environment take turns. Give its parallel_env().")
+    if is_team(env):
+        return env
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("The factory returned a vector environment. Give that itself, or make a single one.")
+    if hasattr(env, "step_async"):
+        raise InputError(
+            f"{type(env).__name__} is a vector environment, but not Gymnasium's. Give the id or the function that "
+            "it was made from; from SuperSuit, ask for base_class='gymnasium'."
+        )
     if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
         raise InputError(
             f"{type(env).__name__} is not an environment. Give an id, a Gymnasium environment, "
@@ -21,8 +33,8 @@ def modernized(env: Any) -> gymnasium.Env:
 
 
 def _takes_seed(env: Any) -> bool:
-    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
-    return "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    signatures = [inspect.signature(layer.reset).parameters for layer in (*layers(env), getattr(env, "unwrapped", env))]
+    return all("seed" in each or any(p.kind is p.VAR_KEYWORD for p in each.values()) for each in signatures)
 
 
 def _modern_space(space: Any) -> Space:

@@ -32,12 +32,21 @@ class MaskReader:
 
     def __init__(self, space: Space) -> None:
         self._space, self.width = space, _width(space)
+        self._zeros = np.zeros(self.width, np.int8)
 
     def read(self, mask: Any, leading: Shape = ()) -> np.ndarray:
         """Return the flags of masks whose arrays start with the axes `leading`, or of one mask that holds for all."""
-        if isinstance(mask, np.ndarray) and mask.dtype == bool and self.width and mask.shape == (*leading, self.width):
-            return mask.copy()
         return self._flags(self.entries(mask, leading))
+
+    def find(
+        self, observation: Any, info: Mapping[str, Any], method: Callable[[], Any] | None = None
+    ) -> np.ndarray | None:
+        """Return the flags of one environment, from wherever it offers them."""
+        if type(observation) is not np.ndarray and (flags := self.observed(observation)) is not None:
+            return flags
+        mask = info.get(MASK_KEY)
+        mask = method() if mask is None and method else mask
+        return None if mask is None else self.read(mask)
 
     def observed(self, observation: Any, leading: Shape = ()) -> np.ndarray | None:
         """Return the flags that observations hold, if they do."""
@@ -46,6 +55,8 @@ class MaskReader:
         return None
 
     def entries(self, mask: Any, leading: Shape, *, may_be_stacked: bool = False) -> Entries:
+        if isinstance(mask, np.ndarray) and mask.dtype != object and mask.shape == (*leading, self.width):
+            return mask, self._zeros  # the usual form, which this runs on at every step
         for read in (_entries, _newest) if may_be_stacked else (_entries, _shared, _listed):
             with contextlib.suppress(_Misfit):
                 return read(self._space, mask, leading)
@@ -59,7 +70,7 @@ class MaskReader:
 
     def _flags(self, entries: Entries) -> np.ndarray:
         values, forbidding = entries
-        if not (values >= 0).all():
+        if values.dtype != bool and not values.min(initial=0) >= 0:
             raise InputError("An action mask holds a negative number or NaN. Give 1 for legal and 0 for illegal.")
         return values != forbidding
 
@@ -159,25 +170,11 @@ def _map(function: Callable[[Any], Any], mask: Any) -> Any:
     return None if mask is None else function(mask)
 
 
-def flat_mask(mask: Any) -> np.ndarray:
-    """Join a tuple of masks, as Gymnasium gives for MultiDiscrete, along the last axis."""
-    if isinstance(mask, Mapping):
-        mask = tuple(mask.values())
-    if isinstance(mask, tuple) and np.ndim(mask[0]):
-        return np.concatenate([flat_mask(part) for part in mask], axis=-1)
-    return np.array(mask, bool)
-
-
-def find_mask(observation: Any, info: Mapping[str, Any], method: Callable[[], Any] | None = None) -> np.ndarray | None:
-    if isinstance(observation, Mapping) and MASK_KEY in observation:
-        return flat_mask(observation[MASK_KEY])
-    if info.get(MASK_KEY) is not None:
-        return flat_mask(info[MASK_KEY])
-    return flat_mask(method()) if method else None
-
-
 def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
-    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    """Return what asks the environment for its `action_masks`, be that a method or an attribute. Reset it first."""
+    if not env.has_wrapper_attr("action_masks"):
+        return None
+    return lambda: found() if callable(found := env.get_wrapper_attr("action_masks")) else found
 
 
 def stack_masks(masks: list[np.ndarray | None]) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import sys
+from typing import Any
 
 import gymnasium
 from gymnasium import wrappers
@@ -32,8 +33,51 @@ def prepare_offscreen_rendering(family: str) -> None:
         os.environ["MUJOCO_GL"] = "egl"
 
 
+def _mujoco_renderer(env: Any) -> Any:
+    """Return the renderer of a MuJoCo task, or of the one that a maze is built around."""
+    core = getattr(env, "unwrapped", env)
+    owners = [core, *(value for value in vars(core).values() if isinstance(value, gymnasium.Env))]
+    return next((owner.mujoco_renderer for owner in owners if hasattr(owner, "mujoco_renderer")), None)
+
+
+def prepare_drawing(env: Any, *, follow: bool) -> None:
+    """With `follow`, draw a MuJoCo robot through the camera that moves with it, if it has one."""
+    if (renderer := _mujoco_renderer(env)) is not None:
+        prepare_offscreen_rendering("mujoco")
+        cameras = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
+        if follow and "track" in cameras and renderer.camera_id == -1:
+            renderer.camera_id = cameras.index("track")
+
+
+def claim_gl_context(env: Any) -> None:
+    """MuJoCo draws with whichever OpenGL context is current. Once any environment has been closed, none is."""
+    if (viewer := getattr(_mujoco_renderer(env), "viewer", None)) is not None:
+        viewer.make_context_current()
+
+
+class _OwnContext(gymnasium.Wrapper):
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        claim_gl_context(self)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        claim_gl_context(self)
+        return self.env.step(action)
+
+    def render(self) -> Any:
+        claim_gl_context(self)
+        return self.env.render()
+
+
+def with_own_gl_context(env: gymnasium.Env) -> gymnasium.Env:
+    """Return an environment that keeps drawing, whichever others are opened or closed."""
+    return _OwnContext(env) if env.render_mode not in (None, "human") and _mujoco_renderer(env) else env
+
+
 def observe_pixels(env: gymnasium.Env) -> gymnasium.Env:
     """Replace the observation with the rendered frame, 84×84 and grey."""
     if env.render_mode != "rgb_array":
         raise InputError("pixels needs an environment that draws frames. Make it with render_mode='rgb_array'.")
+    prepare_drawing(env, follow=False)
+    env = with_own_gl_context(env)
     return wrappers.GrayscaleObservation(wrappers.ResizeObservation(wrappers.AddRenderObservation(env), (_SIDE, _SIDE)))

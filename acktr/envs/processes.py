@@ -23,6 +23,7 @@ from acktr.envs.spaces import row
 from acktr.errors import EnvError, InputError
 
 _START_SECONDS = 120  # imports can be slow, however fast a step is
+_LONGEST_WAIT = 2e6  # seconds. The system call takes no more, so a longer timeout is none.
 
 
 class _Worker:
@@ -52,7 +53,7 @@ class _Worker:
 
     def receive(self, timeout: float) -> Any:
         try:
-            if not self._connection.poll(timeout):
+            if not self._connection.poll(timeout if timeout < _LONGEST_WAIT else None):
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.5)
                 raise EnvError(f"{self._name} hung: no answer in {timeout:g} s (env_timeout).{self._stack()}")
@@ -101,7 +102,7 @@ class ProcessEnvs(Envs):
             pickled = cloudpickle.dumps(make)
         except Exception as error:
             raise InputError(f"The factory cannot be sent to a worker ({error}). Set workers to 0.") from None
-        self.num_envs, self._timeout = count, timeout
+        self._timeout = timeout
         shares = np.array_split(np.arange(count), workers)
         self._workers = [_Worker(i, slice(int(share[0]), int(share[-1]) + 1)) for i, share in enumerate(shares)]
         self._stop = weakref.finalize(self, _stop_all, self._workers)
@@ -111,17 +112,20 @@ class ProcessEnvs(Envs):
                 options = {"count": rows.stop - rows.start, "first": rows.start, "lives_end_returns": lives_end_returns}
                 worker.send("open", (sys.path, pickled, options))
             for worker in self._workers:
-                self.observation_space, self.action_space = worker.receive(max(timeout, _START_SECONDS))
+                self.observation_space, self.action_space, self.facts = worker.receive(max(timeout, _START_SECONDS))
         except BaseException:
             self.close()
             raise
+        seats = self.facts.seats
+        self.num_envs = count * seats
+        self._rows = [slice(worker.rows.start * seats, worker.rows.stop * seats) for worker in self._workers]
 
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
         step = self._ask("reset_each", [seed] * len(self._workers))
         return step.observations, step.masks
 
     def step(self, actions: Any) -> Step:
-        return self._ask("step_each", [row(self.action_space, actions, worker.rows) for worker in self._workers])
+        return self._ask("step_each", [row(self.action_space, actions, rows) for rows in self._rows])
 
     def close(self) -> None:
         self._stop()

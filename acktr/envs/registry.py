@@ -1,23 +1,40 @@
 """Environment ids and wrapper names, looked up with errors that say what to type instead."""
 
 import ast
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from acktr.config.keywords import literal_of
 from acktr.envs.atari import register_games
 from acktr.errors import InputError, suggestion
 
+TEAM_FUNCTION = "parallel_env"  # what each of PettingZoo's modules offers
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Silence notices about versions and MuJoCo's model files."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+        warnings.filterwarnings("ignore", module="gymnasium.envs.mujoco|mujoco")
+        yield
+
 
 def find_spec(env_id: str) -> EnvSpec:
-    """Return the registration of `Name-v0` or `module:Name-v0`."""
+    """Return the registration of `Name-v0` or `module:Name-v0`, or one for PettingZoo's `package:name_v0`."""
     module, _, name = env_id.rpartition(":")
-    if module:
-        _import(module, env_id)
+    is_package = module and hasattr(_import(module, env_id), "__path__")
+    is_module = is_package and name.isidentifier() and importlib.util.find_spec(f"{module}.{name}")
+    if is_module and name not in gymnasium.registry and hasattr(_import(f"{module}.{name}", env_id), TEAM_FUNCTION):
+        return EnvSpec(name, f"{module}.{name}:{TEAM_FUNCTION}")
     if name not in gymnasium.registry:
         register_games()
     stem, marker, version = name.rpartition("-v")
@@ -64,8 +81,8 @@ def find_wrapper(text: str) -> Callable[[gymnasium.Env], gymnasium.Env]:
         call = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
         if not isinstance(call, ast.Call):
             raise ValueError
-        arguments = [ast.literal_eval(node) for node in call.args]
-        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+        arguments = [literal_of(node) for node in call.args]
+        keywords = {str(keyword.arg): literal_of(keyword.value) for keyword in call.keywords}
     except (SyntaxError, ValueError):
         raise InputError(f"Cannot read the arguments of the wrapper {text!r}. Write Name(key=1, other='a').") from None
     return functools.partial(_wrap, wrapper, arguments, keywords)

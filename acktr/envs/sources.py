@@ -1,29 +1,30 @@
 """Whatever the user gives as the environment, and how to make one or many of it."""
 
-import contextlib
 import functools
-import importlib.util
-import json
-import pickle
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import gymnasium
 from gymnasium.vector import VectorEnv
 
 from acktr.config.settings import Settings
-from acktr.envs import atari, pixels
+from acktr.envs import atari
 from acktr.envs.base import Envs
+from acktr.envs.copies import Original, registration_of
+from acktr.envs.layers import facts_of, is_envpool
 from acktr.envs.legacy import modernized
 from acktr.envs.processes import ProcessEnvs
-from acktr.envs.registry import family_of, find_spec, find_wrapper
+from acktr.envs.recipe import Recipe, only_gymnasium, wrapped
+from acktr.envs.registry import family_of, find_spec
 from acktr.envs.serial import SerialEnvs
-from acktr.envs.stacking import StackedEnvs
-from acktr.envs.vector import VectorEnvs, is_envpool, open_envpool
+from acktr.envs.vector import VectorEnvs, check_synchronous
 from acktr.errors import InputError
+
+
+def is_factory(env: Any) -> bool:
+    return isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
 
 
 @dataclass(frozen=True)
@@ -36,53 +37,51 @@ class Source:
     given: Any = None
     raw: bool = False  # the id describes a given environment, so it gets no Atari preprocessing
     missing: str = "This agent has no environment. Pass env= to ACKTR or ACKTR.load."
+    original: Original | None = None  # follows the given one
 
     @classmethod
     def of(cls, env: Any) -> "Source":
         if env is None or isinstance(env, str):
             return cls(env)
         if isinstance(env, VectorEnv):
-            return cls(given=env, missing="A vector environment cannot be copied. Pass a single one as env=.")
+            check_synchronous(env)
+            return cls(given=env, original=Original(env, env))
         if is_envpool(env):
             raise InputError("Make the pool with envpool.make_gymnasium.")
-        if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
+        if is_factory(env):
             return cls(factory=env)
-        given, spec = modernized(env), getattr(env, "spec", None)
-        if given is env and spec and spec.id in gymnasium.registry and not spec.additional_wrappers:
-            keywords = {**spec.kwargs, "max_episode_steps": spec.max_episode_steps or -1}
-            keywords.pop("render_mode", None)
-            with contextlib.suppress(TypeError):
-                return cls(spec.id, json.loads(json.dumps(keywords)), given=given, raw=True)
+        given = modernized(env)
+        env_id, keywords = registration_of(given) or (None, {})
+        return cls(env_id, keywords, given=given, raw=env_id is not None, original=Original(given, env))
+
+    def detached(self) -> "Source":
+        """Return what makes the given environment again, with the changes that it has had until now."""
+        if self.original is None:
+            return self
+        if (registration := self.original.registration()) is not None:
+            return Source(*registration, raw=True)
         try:
-            return cls(factory=functools.partial(pickle.loads, cloudpickle.dumps(env)), given=given)
-        except Exception as error:
-            return cls(given=given, missing=f"The environment cannot be copied ({error}). Pass another as env=.")
+            return Source(factory=self.original.factory())
+        except InputError as error:
+            return Source(missing=f"{error}. Pass it, or another like it, as env=.")
 
     @property
     def name(self) -> str:
-        made_by = (
-            type(self.given.unwrapped).__name__ if self.given is not None else getattr(self.factory, "__name__", "")
-        )
+        core = getattr(self.given, "unwrapped", self.given)
+        made_by = getattr(self.factory, "__name__", "") if core is None else type(core).__name__
         return self.env_id or (made_by if made_by.isidentifier() else "the environment")
 
     @property
     def family(self) -> str:
-        """Return "atari", "mujoco" or "control", which is also the default preset."""
+        """Return "atari", "mujoco" or "control", as far as that is known before any environment is made."""
         if self.env_id is not None:
             family = family_of(find_spec(self.env_id))
             return "control" if self.raw and family == "atari" else family
-        if self.given is None:
-            return "control"
-        inner = self.given if is_envpool(self.given) else self.given.unwrapped
-        modules = " ".join(kind.__module__ for kind in type(getattr(inner, "envs", [inner])[0].unwrapped).__mro__)
-        frames = len(getattr(self.given, "single_observation_space", self.given.observation_space).shape or ()) > 2
-        return (
-            "mujoco"
-            if "mujoco" in modules
-            else "atari"
-            if frames and ("ale_py" in modules or "atari" in modules)
-            else "control"
-        )
+        return "control" if self.given is None else facts_of(self.given).family
+
+    @property
+    def lives_end_returns(self) -> bool:
+        return self.env_id is not None and self.family == "atari"
 
     @property
     def fixed_count(self) -> int | None:
@@ -90,61 +89,38 @@ class Source:
         return None if self.given is None else getattr(self.given, "num_envs", 1)
 
     def choose_backend(self, settings: Settings) -> str:
-        """Return the backend asked for, or for "auto" the fastest that gives the same environment."""
-        plain = (
-            self.env_id
-            and self.given is None
-            and not (self.raw or settings.wrappers or settings.pixels or settings.workers)
-        )
-        possible = {"gymnasium"}
-        if plain and self.family == "atari" and settings.env_kwargs.keys() <= atari.NATIVE_KEYWORDS:
-            possible.add("ale")
-        unchanged = plain and self.family == "mujoco" and not settings.env_kwargs
-        if unchanged and settings.backend != "gymnasium" and importlib.util.find_spec("envpool"):
-            import envpool
+        return only_gymnasium(settings) if self.env_id is None else self._recipe(settings).backend()
 
-            possible |= {"envpool"} if self.env_id in envpool.list_all_envs() else set()
-        if settings.backend not in possible | {"auto"}:
-            wanted = {"ale": "an Atari id", "envpool": "EnvPool installed (the extra `envpool`) and a MuJoCo id"}
-            raise InputError(
-                f"The backend {settings.backend} needs {wanted[settings.backend]}, with no wrappers, workers or "
-                "unusual keywords. Set backend to gymnasium."
-            )
-        return settings.backend if settings.backend != "auto" else min(possible)  # "gymnasium" sorts last
-
-    def make_one(self, settings: Settings, render_mode: str | None = None) -> gymnasium.Env:
+    def make_one(self, settings: Settings, render_mode: str | None = None) -> Any:
         """Return a new environment with the run's wrappers and preprocessing."""
-        if self.env_id is None:
-            if self.factory is None:
-                raise InputError(self.missing)
-            return _wrapped(modernized(self.factory()), settings)
-        keywords = {**self.keywords, **settings.env_kwargs}
-        if render_mode or settings.pixels:
-            pixels.prepare_offscreen_rendering(self.family)
-            keywords["render_mode"] = "rgb_array" if settings.pixels else render_mode
-        is_game = self.family == "atari" and keywords.get("obs_type") != "ram"
-        if is_game and keywords.setdefault("frameskip", 1) != 1:
-            raise InputError("A step is always four Atari frames. Leave frameskip out of env_kwargs.")
-        with _making(self.env_id, keywords):
-            env = gymnasium.make(find_spec(self.env_id).id, disable_env_checker=True, **keywords)
-        if is_game:
-            return _wrapped(atari.preprocess(env, settings.frame_stack), settings, stacked=True)
-        env = _wrapped(env, settings)
-        return gymnasium.wrappers.HumanRendering(env) if settings.pixels and render_mode == "human" else env
+        source = self.detached()
+        if source.env_id is not None:
+            return source._recipe(settings).make(render_mode)
+        if source.factory is None:
+            raise InputError(source.missing)
+        return wrapped(modernized(source.factory()), settings)
 
     def open(self, settings: Settings, count: int, seed: int) -> Envs:
         """Return `count` environments on the backend that the settings name."""
         if settings.env_kwargs and (self.env_id is None or self.given is not None):
             raise InputError("env_kwargs go with an id. Give your own environment its keywords where you make it.")
-        if self.given is not None:
-            return self._open_given(settings)
-        if settings.backend == "ale" and self.env_id:
-            with _making(self.env_id, settings.env_kwargs):
-                return atari.AtariEnvs(find_spec(self.env_id), settings.env_kwargs, count, settings.frame_stack)
-        if settings.backend == "envpool" and self.env_id:
-            pool = open_envpool(self.env_id, count, seed)
-            return StackedEnvs(pool, settings.frame_stack) if settings.frame_stack > 1 else pool
-        lives = self.family == "atari"
+        envs = self._open_new(settings, count, seed) if self.given is None else self._open_given(settings)
+        copied = facts_of(self.given).normalizers if isinstance(self.given, gymnasium.Env) else ()
+        if lost := envs.facts.normalizers[: len(envs.facts.normalizers) - len(copied)]:
+            warnings.warn(
+                f"The running statistics of {' and '.join(lost)} reach neither evaluation nor a saved agent, which "
+                "will see another task. Leave that out: the agent scales observations and rewards itself.",
+                stacklevel=2,
+            )
+        return envs
+
+    def _recipe(self, settings: Settings) -> Recipe:
+        return Recipe(find_spec(str(self.env_id)), {**self.keywords, **settings.env_kwargs}, settings, self.raw)
+
+    def _open_new(self, settings: Settings, count: int, seed: int) -> Envs:
+        if self.env_id is not None and (envs := self._recipe(settings).open_batched(count, seed)) is not None:
+            return envs
+        lives = self.lives_end_returns
         if not settings.workers:
             return SerialEnvs(functools.partial(self.make_one, settings), count, lives_end_returns=lives)
         spec = find_spec(self.env_id) if self.env_id else None
@@ -154,47 +130,19 @@ class Source:
     def _open_given(self, settings: Settings) -> Envs:
         if settings.workers:
             raise InputError("An existing environment cannot move to a worker. Pass a function that makes one.")
-        if not isinstance(self.given, VectorEnv):
-            return SerialEnvs(lambda: _wrapped(_Borrowed(self.given), settings), 1)
-        if settings.wrappers or settings.pixels:
+        if isinstance(self.given, VectorEnv) and (settings.wrappers or settings.pixels):
             raise InputError("wrappers and pixels do not apply to a vector environment. Wrap it yourself.")
-        return VectorEnvs(self.given, owned=False)
-
-
-class _Borrowed(gymnasium.Wrapper):
-    def close(self) -> None:
-        """Whoever made the environment closes it."""
+        if isinstance(self.given, VectorEnv):
+            envs: Envs = VectorEnvs(self.given, owned=False)
+        else:
+            envs = SerialEnvs(lambda: wrapped(self.given, settings), 1, owned=False)
+        envs.watch = self.original and self.original.watch
+        return envs
 
 
 def _make_in_worker(source: Source, settings: Settings, spec: Any) -> gymnasium.Env:
     if spec is not None and ":" not in str(source.env_id):
         if family_of(spec) == "atari":
             atari.register_games()
-        gymnasium.registry.setdefault(spec.id, spec)  # the script that registered it does not run here
+        gymnasium.registry[spec.id] = spec  # the script that registered it does not run here
     return source.make_one(settings)
-
-
-def _wrapped(env: gymnasium.Env, settings: Settings, stacked: bool = False) -> gymnasium.Env:
-    for text in settings.wrappers:
-        env = find_wrapper(text)(env)
-    if settings.pixels and not stacked:
-        env = pixels.observe_pixels(env)
-    if settings.frame_stack > 1 and not stacked:
-        env = gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack)
-    return env
-
-
-@contextlib.contextmanager
-def _making(env_id: str, keywords: dict[str, Any]) -> Iterator[None]:
-    """Blame the input for what it can cause, and silence notices about versions and MuJoCo's model files."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", category=DeprecationWarning)
-            warnings.filterwarnings("ignore", module="gymnasium.envs.mujoco|mujoco")
-            yield
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise InputError(f"Cannot make {env_id}: {error}") from None
-    except (TypeError, ValueError, KeyError, AssertionError, OSError) as error:
-        if not keywords:
-            raise
-        raise InputError(f"Cannot make {env_id} with {keywords}: {str(error).split(' was raised from')[0]}") from None

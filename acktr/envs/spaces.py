@@ -14,16 +14,35 @@ _LARGEST_BOX = 2**27
 _MOST_OPTIONS = 64  # an integer Box with more values than this is a rounded real number
 
 
-def leaf_spaces(space: Space, role: str = "space") -> list[Any]:
+def leaf_spaces(space: Space, role: str = "space", path: tuple[Any, ...] = ()) -> list[Any]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
-        return [leaf for child in children for leaf in leaf_spaces(child, role)]
+        children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return [leaf for key, child in children for leaf in leaf_spaces(child, role, (*path, key))]
     if not isinstance(space, _LEAVES):
+        where = f" under {''.join(f'[{key!r}]' for key in path)}" if path else ""
         raise InputError(
-            f"The {role} holds {space!r}, which has no fixed numeric shape for a network. Use Box, Discrete, "
-            "MultiDiscrete and MultiBinary, alone or in a Dict or Tuple; a wrapper can convert."
+            f"The {role} holds {type(space).__name__}{where}, which has no fixed numeric shape for a network. "
+            "Use Box, Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple; a wrapper can convert."
         )
     return [space]
+
+
+def check_observation_space(space: Space) -> None:
+    """Refuse what no network can read, and name the wrapper that drops it."""
+    try:
+        leaf_spaces(space, "observation space")
+    except InputError as error:
+        children = space.spaces if isinstance(space, spaces.Dict | spaces.Tuple) else ()
+        keys = children.keys() if isinstance(children, dict) else range(len(children))
+        kept = [key for key in keys if _is_numeric(children[key])]
+        advice = f' To drop it, use the wrapper "FilterObservation({kept})".' if kept else ""
+        raise InputError(f"{error}{advice}") from None
+
+
+def _is_numeric(space: Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_is_numeric, space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces))
+    return isinstance(space, _LEAVES)
 
 
 def leaves(space: Space, value: Any) -> list[Any]:
@@ -88,7 +107,7 @@ def describe_space(space: Space) -> dict[str, Any]:
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
         kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
         return {"type": kind, **described, "n": sizes.tolist(), "start": space.start.tolist()}
-    return {"type": "MultiBinary", **described}
+    return {"type": "MultiBinary", **described, "n": getattr(space, "n", None)}
 
 
 def build_space(described: dict[str, Any]) -> Space:
@@ -108,7 +127,7 @@ def build_space(described: dict[str, Any]) -> Space:
         return spaces.Discrete(described["n"], start=described["start"], dtype=dtype.type)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(described["n"], dtype.type, start=described["start"])
-    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return spaces.MultiBinary(shape if len(shape) != 1 or isinstance(described.get("n"), list) else shape[0])
 
 
 def _describe_bound(bound: np.ndarray) -> list[Any]:
@@ -126,14 +145,28 @@ def first_not_finite(arrays: list[np.ndarray]) -> tuple[int, ...] | None:
 
 
 def interchangeable(first: Space, second: Space, with_bounds: bool) -> bool:
-    """Whether the spaces differ at most in their dtypes and, unless `with_bounds`, in the bounds of a Box."""
+    """Whether the spaces differ at most in their dtypes and, unless `with_bounds`, in the bounds of a Box.
+
+    The order of a Dict's keys counts only `with_bounds`, that is for actions, whose flat masks follow it.
+    """
 
     def alike(a: Any, b: Any) -> bool:
-        names = ("n", "nvec", "start", *(("low", "high") if with_bounds else ()))
-        same_shape = hasattr(a, "low") == hasattr(b, "low") and a.shape == b.shape
-        return same_shape and all(np.allclose(getattr(a, name, 0), getattr(b, name, 0)) for name in names)
+        names = ("nvec", "start", *(("low", "high") if with_bounds else ()))
+        same_kind = all(isinstance(a, kind) == isinstance(b, kind) for kind in _LEAVES)
+        same_shape = same_kind and a.shape == b.shape and (not isinstance(a, spaces.Discrete) or a.n == b.n)
+        return same_shape and all(_close(getattr(a, name, 0), getattr(b, name, 0)) for name in names)
 
-    ours, theirs = leaf_spaces(first), leaf_spaces(second)
-    if len(ours) != len(theirs) or nest(first, range(len(ours))) != nest(second, range(len(ours))):
-        return False
-    return all(map(alike, ours, theirs))
+    if not isinstance(first, spaces.Dict | spaces.Tuple) or not isinstance(second, spaces.Dict | spaces.Tuple):
+        return isinstance(first, _LEAVES) and isinstance(second, _LEAVES) and alike(first, second)
+    ours, theirs = (
+        space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces)) for space in (first, second)
+    )
+    same_keys = list(ours) == list(theirs) if with_bounds else ours.keys() == theirs.keys()
+    same_kind = isinstance(first, spaces.Dict) == isinstance(second, spaces.Dict)
+    return same_kind and same_keys and all(interchangeable(ours[key], theirs[key], with_bounds) for key in ours)
+
+
+def _close(first: Any, second: Any) -> bool:
+    """Whether they are equal but for float32's rounding."""
+    is_real = np.result_type(first, second).kind == "f"
+    return np.allclose(first, second, rtol=1e-6, atol=0) if is_real else bool(np.all(first == second))

@@ -15,6 +15,7 @@ class StackedEnvs(Envs):
     def __init__(self, inner: Envs, depth: int) -> None:
         self._inner, self._depth = inner, depth
         self.num_envs, self.action_space = inner.num_envs, inner.action_space
+        self.facts = inner.facts
         self.observation_space = batch_space(inner.observation_space, depth)
 
     def reset(self, seed: int) -> tuple[np.ndarray, np.ndarray | None]:

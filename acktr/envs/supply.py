@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from acktr.config.files import resolve_settings
 from acktr.config.settings import Settings, family_of_preset
@@ -18,9 +19,16 @@ class Supply:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._envs: Envs | None = None
+        self._count = 0  # that they were opened with
+        self._seeds: set[tuple[str, int]] = set()
 
     def default_preset(self, overrides: Mapping[str, Any]) -> str:
         return "pixels" if overrides.get("pixels") and self.source.family != "atari" else self.source.family
+
+    def preset_once_open(self, preset: str, envs: Envs) -> str:
+        """Return the default preset again, now that a factory's environments, or another package's, can be seen."""
+        unprocessed = self.source.raw and envs.facts.family == "atari"
+        return envs.facts.family if preset == "control" and not unprocessed else preset
 
     def new_settings(self, preset: str, overrides: Mapping[str, Any]) -> Settings:
         """Return a new agent's settings."""
@@ -43,13 +51,29 @@ class Supply:
 
     def open(self, settings: Settings, workers: int, seed: int) -> Envs:
         """Return this worker's share of the training environments. They stay open until `close`."""
-        if self._envs is None:
-            count = self.source.fixed_count
-            if count is None and settings.num_envs % workers:
-                raise InputError(f"num_envs is {settings.num_envs}, which {workers} workers cannot share equally.")
+        count = self.source.fixed_count
+        if count is None and settings.num_envs % workers:
+            raise InputError(f"num_envs is {settings.num_envs}, which {workers} workers cannot share equally.")
+        count = count or settings.num_envs // workers
+        if self._envs is None or count != self._count:
+            self.close()
             self.source.choose_backend(settings)  # a saved agent may name one that this machine lacks
-            self._envs = self.source.open(settings, count or settings.num_envs // workers, seed)
+            self._envs, self._count = self.source.open(settings, count, self.unused_seed(seed, "open")), count
         return self._envs
+
+    def unused_seed(self, seed: int, purpose: str = "reset") -> int:
+        """Return the seed, or one that follows from it if it has been used, so that no episode is played again."""
+        while (purpose, seed) in self._seeds:
+            seed = int(np.random.default_rng([seed, len(self._seeds)]).integers(2**30))
+        self._seeds.add((purpose, seed))
+        return seed
+
+    def make_other(self, env: Any, settings: Settings, observation_space: gymnasium.Space) -> Any:
+        """Return an environment from another id or factory, with the agent's wrappers."""
+        other, shape = Source.of(env), observation_space.shape or ()
+        if other.family == "atari" and shape[1:] == (84, 84):  # the agent's own environments may have stacked them
+            settings = replace(settings, frame_stack=shape[0])
+        return other.make_one(settings)
 
     def check_spaces(self, envs: Envs, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
         pairs = [(envs.observation_space, observation_space, False), (envs.action_space, action_space, True)]

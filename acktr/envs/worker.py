@@ -24,7 +24,7 @@ def serve(connection: Connection) -> None:
                 if envs is None:
                     sys.path[:], make, options = argument
                     envs = SerialEnvs(pickle.loads(make), **options)
-                    connection.send(((envs.observation_space, envs.action_space), None))
+                    connection.send(((envs.observation_space, envs.action_space, envs.facts), None))
                 else:
                     connection.send((getattr(envs, command)(argument), None))
             except (EnvError, InputError) as error:

@@ -56,7 +56,7 @@ def _reals(space: spaces.Box, first: int, widest: float) -> Reals:
 class ActionCodec:
     """A Box whose half-range is over `widest_bounds` counts as unbounded."""
 
-    def __init__(self, space: Space, widest_bounds: float = 1e6) -> None:
+    def __init__(self, space: Space, widest_bounds: float = 1e30) -> None:
         self.space = space
         self.parts: list[Choices | Reals] = []
         self.options: list[int] = []  # of each choice

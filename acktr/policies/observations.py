@@ -1,6 +1,7 @@
 """From a space's raw observations to a network's inputs: one vector, then any images, channels last."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from acktr.envs.normalization import RunningMoments, Total
-from acktr.envs.spaces import leaf_spaces, leaves
+from acktr.envs.spaces import check_observation_space, leaf_spaces, leaves
 from acktr.errors import InputError
 
 _SMALLEST_IMAGE = 8  # anything with a shorter side is flattened
@@ -60,7 +61,20 @@ class Part:
         arranged = self.arrange(values)
         if self.moments is not None:
             return self.moments.standardize(arranged)
-        return arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
+        encoded = arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
+        if self.is_pixels and arranged.dtype != np.uint8 and not _survives_as_bytes(arranged):
+            warnings.warn(
+                f"An image is {arranged.dtype}, with values that {self.space} cannot hold, so the network sees another "
+                "picture. Return whole numbers from 0 to 255, or make the space float32.",
+                stacklevel=1,  # so that it shows once
+            )
+        return encoded
+
+
+def _survives_as_bytes(image: np.ndarray) -> bool:
+    """Whether cutting it to whole numbers from 0 to 255 loses next to nothing."""
+    highest = image.max(initial=0)
+    return image.min(initial=0) > -1 and highest < 256 and (highest > 16 or not (image % 1).any())
 
 
 def _channels_come_first(shape: tuple[int, ...], layout: str) -> bool:
@@ -104,9 +118,10 @@ def _part(space: Any, normalize: bool, center: bool, layout: str) -> Part:
 
 
 class ObservationCodec:
-    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False, layout: str = "shorter_end") -> None:
+    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False, layout: str = "auto") -> None:
+        check_observation_space(space)
         self.space = space
-        self.parts = [_part(leaf, normalize, center_pixels, layout) for leaf in leaf_spaces(space, "observation space")]
+        self.parts = [_part(leaf, normalize, center_pixels, layout) for leaf in leaf_spaces(space)]
         self.images = [part for part in self.parts if part.is_image]
         self.features = sum(part.size for part in self.parts if not part.is_image)
         self.pixels = sum(part.size for part in self.images)
@@ -146,7 +161,7 @@ class ObservationCodec:
         """Update the running moments from the valid rows."""
         for part, array in zip(self.parts, arrays, strict=True):
             if part.moments is not None:
-                part.moments.update(part.arrange(array)[valid].reshape(-1, *part.moments.mean.shape), total)
+                part.moments.observe(part.arrange(array)[valid].reshape(-1, *part.moments.mean.shape), total)
             if part.background is not None:
                 rows = valid.nonzero()[0]
                 rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _BACKGROUND_EXAMPLES)).astype(int)]

@@ -1,18 +1,51 @@
 """Experience, as `agent.update` takes it."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from acktr.envs.infos import SUCCESS_KEYS
 from acktr.errors import InputError
 
 
-class Episode(NamedTuple):
-    """A whole episode, with its rewards as the environment gave them."""
-
+class _Totals(NamedTuple):
     total_reward: float
     length: int
+
+
+class Episode(_Totals):
+    """A whole episode, with its rewards as the environment gave them. As a tuple it is (total_reward, length)."""
+
+    info: Mapping[str, float]  # the `info_keys` and any success flag, from its last step
+    ended_at: float  # the share of its batch that had been collected by then
+
+    def __new__(
+        cls, total_reward: float, length: int, info: Mapping[str, float] | None = None, ended_at: float = 1.0
+    ) -> Self:
+        episode = super().__new__(cls, total_reward, length)
+        episode.info, episode.ended_at = dict(info or {}), ended_at
+        return episode
+
+    def _replace(self, /, **changes: Any) -> Self:  # type: ignore[misc]
+        return type(self)(**self._asdict() | vars(self) | changes)
+
+
+def pack_episodes(episodes: Sequence[Episode], info_keys: Sequence[str]) -> np.ndarray:
+    """Return one row of numbers for each, to be sent to other workers. NaN marks a key that its info lacks."""
+    keys = (*info_keys, *SUCCESS_KEYS)
+    rows = [[*episode, episode.ended_at, *(episode.info.get(key, np.nan) for key in keys)] for episode in episodes]
+    return np.array(rows, np.float64).reshape(-1, 3 + len(keys))
+
+
+def unpack_episodes(rows: np.ndarray, info_keys: Sequence[str]) -> tuple[Episode, ...]:
+    keys = (*info_keys, *SUCCESS_KEYS)
+    return tuple(
+        Episode(total, int(length), {k: x for k, x in zip(keys, values, strict=True) if not math.isnan(x)}, ended_at)
+        for total, length, ended_at, *values in rows.tolist()
+    )
 
 
 class ForwardPass(NamedTuple):
@@ -66,6 +99,8 @@ class Batch:
             object.__setattr__(self, name, array)
             if array.shape != self.rewards.shape:
                 raise InputError(f"{name} has shape {array.shape}, but rewards has {self.rewards.shape}.")
+        episodes = (each if isinstance(each, Episode) else Episode(*each) for each in self.episodes)
+        object.__setattr__(self, "episodes", tuple(episodes))
         if self.next_observations is None and self.estimates is None:
             raise InputError("The batch needs next_observations: what each step led to, before any reset.")
 

@@ -1,17 +1,22 @@
 """Playing whole episodes with a fixed policy."""
 
-from collections.abc import Callable
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from acktr.config.parsing import parse_count
+from acktr.envs.infos import InfoPicker, mean_info, success_rate
 from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
-from acktr.envs.sources import Source
-from acktr.errors import EnvError, InputError
+from acktr.envs.sources import is_factory
+from acktr.envs.spaces import interchangeable
+from acktr.envs.vector import VectorEnvs
+from acktr.errors import EnvError
 from acktr.protocols import Agent
 
 MAX_STEPS = 27_000  # half an hour of an Atari game
@@ -22,6 +27,7 @@ class Evaluation:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut: tuple[bool, ...]  # whether the episode was still going at `max_steps`
+    infos: tuple[Mapping[str, float], ...] = ()  # the `info_keys` and any success flag, from each one's last step
 
     @property
     def mean_return(self) -> float:
@@ -30,6 +36,22 @@ class Evaluation:
     @property
     def std_return(self) -> float:
         return float(np.std(self.returns))
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share of episodes that ended with `is_success` or `success`, or None if there is no such flag."""
+        return success_rate(self.infos)
+
+    @property
+    def mean_info(self) -> dict[str, float]:
+        return mean_info(self.infos)
+
+
+class _Result(NamedTuple):
+    total_reward: float
+    length: int
+    cut: bool
+    info: dict[str, float]
 
 
 def evaluate(
@@ -44,34 +66,72 @@ def evaluate(
 ) -> Evaluation:
     """Play on `agent.make_env()`, or on `env`, and leave the agent exactly as it was.
 
-    `env` is an environment, used as it is, or an id or a factory, which gets the agent's wrappers. Episode i
-    has the seed `seed + i`. `on_step` is called with the environment before each action.
+    `env` is an environment, single or vector, used as it is, or an id or a factory, which gets the agent's wrappers.
+    Episode i has the seed `seed + i`. `on_step` is called with the environment before each action. In a PettingZoo
+    environment, an episode's return is the mean over its agents.
     """
     episodes, max_steps = parse_count("episodes", episodes, 1), parse_count("max_steps", max_steps, 1)
     seed = parse_count("seed", seed, 0)
-    source = Source(given=modernized(env)) if isinstance(env, gymnasium.Env) else Source.of(env)
-    if isinstance(source.given, gymnasium.vector.VectorEnv):
-        raise InputError("evaluate plays one episode at a time. Pass a single environment.")
-    made = source.given
-    if made is None:
-        made = agent.make_env() if env is None else source.make_one(agent.settings)
-    envs, rng = SerialEnvs(lambda: made, 1), None if deterministic else np.random.default_rng(seed)
-    results = []
-    try:
-        for episode in range(episodes):
-            (outcome,), state, total = envs.reset_each(seed + episode), None, 0.0
-            for length in range(1, max_steps + 1):
-                if on_step is not None:
-                    on_step(made)
-                action, state = agent.policy.decide(outcome.observation, state, None, outcome.mask, rng)
-                outcome = envs.step_one(action)
-                total += outcome.reward
-                if not np.isfinite(total):
-                    raise EnvError(f"The environment returned a reward that is NaN or infinite at step {length}.")
-                if outcome.episode_over:
-                    break
-            results.append((total, length, not outcome.episode_over))
-    finally:
-        if source.given is None:
-            made.close()
-    return Evaluation(*zip(*results, strict=True))
+    rng, pick = None if deterministic else np.random.default_rng(seed), InfoPicker(agent.settings.info_keys)
+    results: list[_Result] = []
+    with _opened(agent, env) as (made, envs):
+        if not interchangeable(envs.action_space, ours := agent.policy.actions.space, with_bounds=True):
+            warnings.warn(f"The agent acts in {ours}, but this environment takes {envs.action_space}.", stacklevel=2)
+        watch = None if on_step is None else lambda: on_step(made)
+        while len(results) < episodes:
+            played = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
+            played = [result._replace(info=pick(result.info)) for result in played]
+            results += [_of_team(played)] if envs.facts.seats > 1 else played
+    return Evaluation(*zip(*results[:episodes], strict=True))
+
+
+@contextlib.contextmanager
+def _opened(agent: Agent, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEnvs]]:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        yield env, VectorEnvs(env, owned=False)
+        return
+    with contextlib.ExitStack() as stack:
+        if env is None or isinstance(env, str) or is_factory(env):
+            space = agent.policy.observations.space
+            made = agent.make_env() if env is None else agent.supply.make_other(env, agent.settings, space)
+            stack.callback(made.close)
+        else:
+            made = modernized(env)
+        lives = agent.supply.source.lives_end_returns
+        yield made, SerialEnvs(lambda: made, 1, lives_end_returns=lives, auto_reset=False)
+
+
+def _play(
+    policy: Any, envs: SerialEnvs | VectorEnvs, seed: int, max_steps: int, rng: Any, watch: Callable[[], None] | None
+) -> list[_Result]:
+    """Return the first episode of each environment or agent. Later ones would favour those that are short."""
+    observations, masks = envs.reset(seed)
+    size, state, starts, masked = envs.num_envs, None, None, False
+    totals, lengths, playing = np.zeros(size), np.zeros(size, int), np.ones(size, bool)
+    infos: dict[int, Mapping[str, float]] = {}
+    for length in range(1, max_steps + 1):
+        if watch is not None:
+            watch()
+        masked |= masks is not None
+        if masks is None and masked:  # a step with no mask allows everything, and is no cause for a warning
+            masks = np.ones((size, policy.actions.num_logits), bool)
+        actions, state = policy.decide(observations, state, starts, masks, rng)
+        step = envs.step(actions)
+        counted = playing if step.valid is None else playing & step.valid
+        totals, lengths = totals + np.where(counted, step.rewards, 0), lengths + counted
+        if not np.isfinite(totals).all():
+            raise EnvError(f"The environment returned a reward that is NaN or infinite at step {length}.")
+        observations, masks = step.observations, step.masks
+        starts = step.terminated | step.truncated | ~counted  # as in training, where a lost life is a start too
+        if step.infos:
+            infos, playing = {**step.infos, **infos}, playing & ~step.episode_over
+            if not playing.any() or (isinstance(envs, SerialEnvs) and envs.is_over()):
+                break
+    infos = dict(enumerate(envs.latest_infos())) | infos if playing.any() else infos
+    rows = lengths.nonzero()[0].tolist()
+    return [_Result(float(totals[row]), int(lengths[row]), bool(playing[row]), dict(infos[row])) for row in rows]
+
+
+def _of_team(agents: list[_Result]) -> _Result:
+    totals, lengths, cut, infos = zip(*agents, strict=True)
+    return _Result(float(np.mean(totals)), max(lengths), any(cut), mean_info(infos))

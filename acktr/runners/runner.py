@@ -2,13 +2,14 @@
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from acktr.envs.base import Envs, Step
+from acktr.envs.infos import InfoPicker
 from acktr.envs.masks import stack_masks
 from acktr.envs.spaces import first_not_finite, leaves, stack
 from acktr.errors import EnvError, InputError
@@ -41,9 +42,12 @@ class Runner:
         steps: int,
         seed: int,
         name: str,
+        unused_seed: Callable[[int], int] = int,
+        info_keys: Sequence[str] = (),
     ) -> None:
         self.envs, self._policy, self._rng, self._learner = envs, policy, rng, learner
-        self._steps, self._seed, self._name = steps, seed, name
+        self._unused_seed = unused_seed
+        self._steps, self._seed, self._name, self._pick = steps, seed, name, InfoPicker(info_keys)
         self._arrays: list[np.ndarray] | None = None  # the leaves of the observations to act on
         self._clock = 0  # steps of each environment since the runner was made
         self.waiting_since: float | None = None  # when the call into the environments that is under way began
@@ -57,9 +61,10 @@ class Runner:
             raise InputError(f"steps must be at least 1, but is {steps}.")
         behaviour = self._learner.behaviour()
         try:
-            if self._arrays is None:
-                self._reset()
-            rollout = self._rollout(behaviour, steps or self._steps, keep_forward_pass)
+            with self.envs.turn() as undisturbed:
+                if self._arrays is None or not undisturbed:
+                    self._reset()
+                rollout = self._rollout(behaviour, steps or self._steps, keep_forward_pass)
         except BaseException as error:
             self._arrays = None  # the environments are in no known state
             if isinstance(error, EnvError | InputError):
@@ -68,10 +73,10 @@ class Runner:
         return self._learner.complete(rollout, keep_forward_pass)
 
     def _reset(self) -> None:
-        size = self.envs.num_envs
+        size, self._arrays = self.envs.num_envs, None
         self._state = self._policy.initial_state(size)
         self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
-        self._take(*self._call(self.envs.reset, self._seed))
+        self._take(*self._call(self.envs.reset, self._unused_seed(self._seed)))
 
     def _rollout(self, behaviour: Snapshot, length: int, keep_maps: bool) -> Rollout:
         assert self._arrays is not None
@@ -89,7 +94,7 @@ class Runner:
             step = self._call(self.envs.step, chosen)
             self._take(step.observations, step.masks, step.rewards)
             finals += [self._final(t, step)] if step.final_observations else []
-            episodes += self._count(step)
+            episodes += self._count(step, (t + 1) / length)
             steps.append((step.rewards, step.terminated, step.truncated, step.valid))
         rewards, terminated, truncated, valid = map(np.array, zip(*steps, strict=True))
         everyone = list(range(self.envs.num_envs))
@@ -147,7 +152,7 @@ class Runner:
         state = None if self._state is None else self._state[rows]
         return Final(t, rows, arrays, state, self._lengths[rows] + 1)
 
-    def _count(self, step: Step) -> list[Episode]:
+    def _count(self, step: Step, share: float) -> list[Episode]:
         """Add the step to each episode, and return those that it ended."""
         valid = True if step.valid is None else step.valid
         self._returns += step.rewards * valid
@@ -155,7 +160,10 @@ class Runner:
         if self._state is not None:
             self._state[step.terminated | step.truncated | np.logical_not(valid)] = 0
         over = step.episode_over.nonzero()[0]
-        episodes = [Episode(float(self._returns[index]), int(self._lengths[index])) for index in over]
+        episodes = [
+            Episode(float(self._returns[index]), int(self._lengths[index]), self._pick(step.infos[index]), share)
+            for index in over.tolist()
+        ]
         if episodes:
             self._returns[over], self._lengths[over] = 0, 0
         return episodes

@@ -10,6 +10,7 @@ import cloudpickle
 import keras
 import numpy as np
 
+from acktr.config.keywords import from_plain, to_plain
 from acktr.envs.sources import Source
 from acktr.errors import CheckpointError
 
@@ -22,14 +23,15 @@ _TRUST = "If you trust the file, pass allow_pickle=True (--allow-pickle)"
 
 def describe_env(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the JSON and the arrays that stand for the environment."""
+    source = source.detached()
     if source.env_id is not None:
-        return {"id": source.env_id, "keywords": source.keywords, "raw": source.raw}, {}
+        return {"id": source.env_id, "keywords": to_plain(source.keywords), "raw": source.raw}, {}
     return {"id": None}, {} if source.factory is None else _pickled("env", source.factory)
 
 
 def restore_env(described: Mapping[str, Any], arrays: Mapping[str, np.ndarray], allow_pickle: bool) -> Source:
     if described["id"] is not None:
-        return Source(str(described["id"]), dict(described["keywords"]), raw=bool(described["raw"]))
+        return Source(str(described["id"]), dict(from_plain(described["keywords"])), raw=bool(described["raw"]))
     if "pickle/env" not in arrays:
         return Source(missing="This agent was saved without its environment. Pass env= to ACKTR.load.")
     return Source(factory=_StoredFactory(arrays["pickle/env"].tobytes(), allow_pickle))

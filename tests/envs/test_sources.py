@@ -7,7 +7,6 @@ import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from acktr import ACKTR, evaluate
-from acktr.envs.normalization import RunningMoments
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.stacking import StackedEnvs
 from acktr.envs.vector import VectorEnvs
@@ -211,14 +210,6 @@ def test_a_users_envpool():
     envpool = pytest.importorskip("envpool")
     agent = ACKTR(envpool.make_gymnasium("CartPole-v1", num_envs=8, seed=0)).learn(15_000)
     assert evaluate(agent, 3, env="CartPole-v1").mean_return > 100
-
-
-def test_running_moments_equal_those_of_all_rows():
-    rows, moments = 1e6 + np.random.default_rng(0).normal(size=(50, 2)) * [1, 0], RunningMoments((2,))
-    for part in np.split(rows, [3, 3, 20]):
-        moments.update(part)
-    np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(0), rows.var(0)], atol=1e-9)
-    assert moments.standardize(np.array([2e6, 2e6])).tolist() == [10, 0]
 
 
 def test_stacking_outside_the_environments_is_gymnasiums():

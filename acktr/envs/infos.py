@@ -1,0 +1,79 @@
+"""The numbers that an environment reports: its reward, and those in an episode's last `info`."""
+
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from acktr.errors import suggestion
+
+SUCCESS_KEYS = ("is_success", "success")
+
+
+def one_number(reward: Any) -> float:
+    if np.size(reward) != 1 or reward is None:
+        raise ValueError(f"The reward is {reward!r}, but must be one number. Combine several in a wrapper.")
+    return float(np.asarray(reward).item())
+
+
+def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+    """Return every single number or truth value. One in a nested dict is named `outer.inner`."""
+    found: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            found |= numbers_in(value, f"{prefix}{key}.")
+        elif isinstance(value, numbers.Real | np.bool_):
+            found[f"{prefix}{key}"] = float(value)
+        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+            found[f"{prefix}{key}"] = float(value.item())
+    return found
+
+
+def info_of(infos: Mapping[Any, Any] | Sequence[Any], index: int) -> dict[Any, Any]:
+    """Return one environment's info from a vector environment's: a list, or arrays with `_key` marking valid rows."""
+    if not isinstance(infos, Mapping):
+        return infos[index]
+    own = {}
+    for key, value in infos.items():
+        is_marker = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if is_marker or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+            continue
+        if isinstance(value, Mapping):
+            own[key] = info_of(value, index)
+        else:
+            has_rows = isinstance(value, list | tuple) or np.ndim(value)
+            own[key] = value[index] if has_rows and index < len(value) else value
+    return own
+
+
+class InfoPicker:
+    """Keeps the chosen keys and any success flag, and says once if a chosen key is not there."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._unseen = list(keys)
+        self.keys = tuple(dict.fromkeys([*self._unseen, *SUCCESS_KEYS]))
+
+    def __call__(self, found: Mapping[str, float]) -> dict[str, float]:
+        for key in self._unseen:
+            if key not in found:
+                offered = suggestion(key, found) or f" It has {', '.join(found) or 'no numbers'}."
+                warnings.warn(f"info_keys: an episode's last info has no number {key!r}.{offered}", stacklevel=2)
+        self._unseen = []
+        return {key: found[key] for key in self.keys if key in found}
+
+
+def mean_info(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return each key's mean over the episodes that have it. One that lacks the others' success flag has failed."""
+    keys = dict.fromkeys(key for info in infos for key in info)
+    return {
+        key: float(np.mean([info.get(key, 0.0) for info in infos if key in info or key in SUCCESS_KEYS]))
+        for key in keys
+    }
+
+
+def success_rate(infos: Sequence[Mapping[str, float]]) -> float | None:
+    """Return the share of episodes that succeeded, or None if none has a flag."""
+    means = mean_info(infos)
+    return next((means[key] for key in SUCCESS_KEYS if key in means), None)
