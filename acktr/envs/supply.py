@@ -68,12 +68,14 @@ class Supply:
         self._seeds.add((purpose, seed))
         return seed
 
-    def make_other(self, env: Any, settings: Settings, observation_space: gymnasium.Space) -> Any:
+    def make_other(
+        self, env: Any, settings: Settings, observation_space: gymnasium.Space, render_mode: str | None = None
+    ) -> Any:
         """Return an environment from another id or factory, with the agent's wrappers."""
         other, shape = Source.of(env), observation_space.shape or ()
         if other.family == "atari" and shape[1:] == (84, 84):  # the agent's own environments may have stacked them
             settings = replace(settings, frame_stack=shape[0])
-        return other.make_one(settings)
+        return other.make_one(settings, render_mode)
 
     def check_spaces(self, envs: Envs, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
         pairs = [(envs.observation_space, observation_space, False), (envs.action_space, action_space, True)]
