@@ -28,6 +28,8 @@ from acktr.learning.building import build_learner
 from acktr.learning.report import UpdateReport
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.policy import Policy
+from acktr.recording.directory import find_agent
+from acktr.recording.schedule import scheduled
 from acktr.runners.batch import Batch
 from acktr.runners.runner import Runner
 from acktr.saving import agent_file, recipes
@@ -78,8 +80,18 @@ class ACKTR:
             self._close_envs()
             raise
 
-    def learn(self, steps: int, *, callbacks: Callback | Iterable[Callback] = (), verbose: bool = False) -> Self:
-        """Train for `steps` more steps, rounded up to a whole batch. It can be called again to carry on."""
+    def learn(
+        self,
+        steps: int,
+        *,
+        callbacks: Callback | Iterable[Callback] = (),
+        verbose: bool = False,
+        out: str | os.PathLike[str] | None = None,
+    ) -> Self:
+        """Train for `steps` more steps, rounded up to a whole batch. It can be called again to carry on.
+
+        `out` is a run directory to write, as `acktr train` does.
+        """
         self.target_steps = self.steps + parse_count("steps", steps, 0)
         # Each call is rounded up to a whole batch, so calls that add up to `total_steps` may aim a little past it.
         total = self.settings.total_steps
@@ -89,19 +101,12 @@ class ACKTR:
         if not all(isinstance(hook, Callback) for hook in hooks):
             raise InputError("Each callback must be an instance of acktr.callbacks.Callback.")
         hooks += [PrintProgress()] * verbose
+        source = self.supply.source
+        env_id = source.env_id if source.given is None and not source.raw else None
+        is_chief = self._replicas.worker == 0
         try:
-            with single_threaded_blas():
-                for hook in hooks:
-                    hook.on_start(self)
-                while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
-                    batch = self.runner.collect(keep_forward_pass=True)
-                    report = self._learner.update(batch, total or self.target_steps, overlap=True)
-                    for hook in hooks:
-                        hook.on_update(self, report)
-                    self._learner.check_stepping()
-                self._learner.check_stepping(at_end=True)
-                for hook in hooks:
-                    hook.on_end(self)
+            with scheduled(self, hooks, out, env_id=env_id, env_name=source.name, is_chief=is_chief) as hook:
+                self._train(hook)
         except EnvError:
             self._close_envs()
             raise
@@ -221,12 +226,13 @@ class ACKTR:
         allow_pickle: bool = False,
         **settings: Any,
     ) -> Self:
-        """Open a saved agent. No environment is made until one is needed.
+        """Open a saved agent, or a run directory's. No environment is made until one is needed.
 
         `env` replaces the saved environment, and keywords replace saved settings. A custom factory or network
         that was stored as a pickle runs code, and is used only with `allow_pickle`.
         """
-        saved, overrides, agent = agent_file.read(Path(path)), parse_settings(settings), cls.__new__(cls)
+        path = find_agent(Path(path))
+        saved, overrides, agent = agent_file.read(path), parse_settings(settings), cls.__new__(cls)
         asked = changed(overrides, saved.settings)
         for name in asked.intersection([*FIXED_SETTINGS, *(("frame_stack", "pixels") if env is None else ())]):
             raise InputError(
@@ -234,7 +240,7 @@ class ACKTR:
             )
         warn_of_first_weights(asked)
         if env is None:
-            with agent_file.blaming(Path(path)):
+            with agent_file.blaming(path):
                 agent._begin(recipes.restore_env(saved.env, saved.arrays, allow_pickle))
             agent.settings = replace(saved.settings, **overrides)
         else:
@@ -242,10 +248,10 @@ class ACKTR:
             agent.settings = agent.supply.moved_settings(vars(saved.settings), overrides, env == saved.env["id"])
         # A network that is only data is the file's to answer for. A factory's errors are its own.
         is_data = network is None and "pickle/network" not in saved.arrays
-        with agent_file.blaming(Path(path)) if is_data else contextlib.nullcontext():
+        with agent_file.blaming(path) if is_data else contextlib.nullcontext():
             network = recipes.restore_network(saved.network, saved.arrays, allow_pickle) if network is None else network
             agent._build(saved.observation_space, saved.action_space, network, asked)
-        with agent_file.blaming(Path(path)):
+        with agent_file.blaming(path):
             agent._restore(saved)
         if env is not None:
             agent.runner  # noqa: B018  (opens the environments, so that one that does not fit is refused now)
@@ -261,6 +267,17 @@ class ACKTR:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _train(self, hook: Callback) -> None:
+        total = self.settings.total_steps
+        with single_threaded_blas():
+            hook.on_start(self)
+            while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
+                batch = self.runner.collect(keep_forward_pass=True)
+                hook.on_update(self, self._learner.update(batch, total or self.target_steps, overlap=True))
+                self._learner.check_stepping()
+            self._learner.check_stepping(at_end=True)
+            hook.on_end(self)
 
     def _begin(self, source: Source) -> None:
         self.supply, self._replicas = Supply(source), Replicas()
