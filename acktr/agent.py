@@ -71,8 +71,11 @@ class ACKTR:
             if observation_space is None or action_space is None:
                 envs = self._open_envs(0)
                 observation_space, action_space = envs.observation_space, envs.action_space
+                if (seen := self.supply.preset_once_open(preset, envs)) != preset:
+                    preset, self.settings = seen, self.supply.new_settings(seen, overrides)
             # The two presets open environments alike, so this choice could wait for the observations.
-            if preset == "control" and ObservationCodec(observation_space, False).has_large_image:
+            layout = self.settings.image_layout
+            if preset == "control" and ObservationCodec(observation_space, False, False, layout).has_large_image:
                 self.settings = self.supply.new_settings("pixels", overrides)
             asked = changed(overrides, resolve_settings(self.settings.preset, {}))
             self._build(observation_space, action_space, network, asked)
@@ -160,6 +163,8 @@ class ACKTR:
                 steps=self.settings.rollout_steps,
                 seed=self._env_seed(self.steps),
                 name=self.supply.source.name,
+                unused_seed=self.supply.unused_seed,
+                info_keys=self.settings.info_keys,
             )
         return self._runner
 

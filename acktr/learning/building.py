@@ -31,7 +31,7 @@ def build_learner(
     task = _task(observations, actions, network is not None, replicas.strategy is not None)
     plan, progress = resolve(s, task), Progress()
     warn_of_idle(plan.idle.intersection(asked), s, task)
-    return Learner(OnPolicy(observations, actions, network, plan, progress, replicas), progress, replicas)
+    return Learner(OnPolicy(observations, actions, network, plan, progress, replicas), progress, replicas, s.info_keys)
 
 
 def _task(observations: ObservationCodec, actions: ActionCodec, custom_network: bool, distributed: bool) -> Task:

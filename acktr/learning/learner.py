@@ -17,7 +17,7 @@ from acktr.learning.progress import Progress
 from acktr.learning.report import UpdateReport
 from acktr.policies.policy import Policy
 from acktr.policies.snapshot import Snapshot
-from acktr.runners.batch import Batch, Episode
+from acktr.runners.batch import Batch, Episode, pack_episodes, unpack_episodes
 from acktr.runners.rollout import Rollout
 
 _MOST_SKIPPING = 20
@@ -26,7 +26,8 @@ _MOST_SKIPPING = 20
 class Learner:
     """Whatever reads the networks waits for the thread first, so no result depends on its timing."""
 
-    def __init__(self, method: Method[Any], progress: Progress, replicas: Replicas) -> None:
+    def __init__(self, method: Method[Any], progress: Progress, replicas: Replicas, info_keys: tuple[str, ...]) -> None:
+        self._info_keys = info_keys
         self._method, self.progress, self._replicas = method, progress, replicas
         self._thread = SideWork("acktr-learner")
         self._behaviour: Snapshot | None = None  # what the runner acts from while the thread is at work
@@ -124,5 +125,4 @@ class Learner:
     def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
         if self._replicas.num_workers == 1:
             return episodes
-        rows = self._replicas.gather_rows(np.array(episodes, np.float64).reshape(-1, 2))
-        return tuple(Episode(total, int(length)) for total, length in rows.tolist())
+        return unpack_episodes(self._replicas.gather_rows(pack_episodes(episodes, self._info_keys)), self._info_keys)
