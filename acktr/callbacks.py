@@ -149,7 +149,7 @@ class PrintProgress(Callback):
 
 
 def describe_briefly(evaluation: Evaluation) -> str:
-    rate = getattr(evaluation, "success_rate", None)
+    rate = evaluation.success_rate
     success = "" if rate is None else f", success {rate:.0%}"
     return f"{evaluation.mean_return:,.2f} ± {evaluation.std_return:,.2f}{success}"
 

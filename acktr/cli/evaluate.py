@@ -10,6 +10,8 @@ from acktr.cli.parser import add_agent_arguments, add_episode_arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_agent_arguments(parser)
     add_episode_arguments(parser, episodes=10)
+    keys_help = "numbers to report from each episode's last info (default: the run's)"
+    parser.add_argument("--info-keys", nargs="+", action="extend", metavar="KEY", help=keys_help)
     parser.add_argument("--json", action="store_true", help="print the result as JSON, with every episode")
 
 
@@ -26,6 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
         "trained_steps": agent.steps,
         "returns": result.returns,
         "lengths": result.lengths,
+        "success_rate": result.success_rate,
+        "mean_info": result.mean_info,
     }
     print(json.dumps(facts) if arguments.json else describe(result, arguments.max_steps))
     return 0

@@ -27,7 +27,7 @@ def bring_to_its_steps(job: Job) -> int:
     return train.start(config, argparse.Namespace(out=job.path, **options))
 
 
-def scored(job: Job) -> Result:
+def scored(job: ScoredJob) -> Result:
     from acktr.agent import ACKTR
     from acktr.runners.evaluation import evaluate
 
@@ -39,7 +39,7 @@ def scored(job: Job) -> Result:
             score = evaluate(agent, EVALUATION_EPISODES).mean_return
     return Result(
         preset=agent.settings.preset,
-        env=job.env,
+        env=job.task,
         seed=agent.settings.seed,
         steps=job.steps,
         seconds=round(history.seconds, 1),

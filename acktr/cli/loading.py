@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from acktr.cli.startup import load_tensorflow
 from acktr.config.parsing import parse_settings
+from acktr.envs.infos import SUCCESS_KEYS
 from acktr.recording.directory import find_agent
 from acktr.saving import agent_file
 
@@ -16,10 +17,11 @@ if TYPE_CHECKING:
 
 def load_agent(arguments: argparse.Namespace) -> "ACKTR":
     path = find_agent(arguments.run, arguments.best)
-    saved = agent_file.read(path).settings  # a bad file is refused before the slow import
-    changes = parse_settings({"env_kwargs": arguments.env_kwargs}) if getattr(arguments, "env_kwargs", None) else {}
-    if changes and not arguments.env:
-        changes["env_kwargs"] = saved.env_kwargs | changes["env_kwargs"]
+    saved = agent_file.read(path)  # a bad file is refused before the slow import
+    typed = {name: vars(arguments).get(name) for name in ("env_kwargs", "info_keys")}
+    changes = parse_settings({name: words for name, words in typed.items() if words})
+    if "env_kwargs" in changes and arguments.env in (None, saved.env["id"]):
+        changes["env_kwargs"] = saved.settings.env_kwargs | changes["env_kwargs"]
     load_tensorflow()
     from acktr.agent import ACKTR
 
@@ -30,13 +32,12 @@ def play_episodes(
     agent: "ACKTR", arguments: argparse.Namespace, render_mode: str | None = None, **options: Any
 ) -> "Evaluation":
     from acktr.compute.chatter import without_chatter
-    from acktr.envs.sources import Source
     from acktr.runners.evaluation import MAX_STEPS, evaluate
 
     arguments.max_steps = arguments.max_steps or MAX_STEPS
     with without_chatter():
         env = (
-            Source(arguments.env).make_one(agent.settings, render_mode)
+            agent.supply.make_other(arguments.env, agent.settings, agent.observation_space, render_mode)
             if arguments.env
             else agent.make_env(render_mode)
         )
@@ -55,6 +56,7 @@ def play_episodes(
 def describe(result: "Evaluation", max_steps: int) -> str:
     count = len(result.returns)
     text = f"Mean return {result.mean_return:,.2f} ± {result.std_return:,.2f} over {count} episode{'s' * (count > 1)}."
-    if (rate := getattr(result, "success_rate", None)) is not None:
-        text += f" Success rate {rate:.0%}."
+    if result.success_rate is not None:
+        text += f" Success rate {result.success_rate:.0%}."
+    text += "".join(f" Mean {key} {mean:,.4g}." for key, mean in result.mean_info.items() if key not in SUCCESS_KEYS)
     return f"{text} {sum(result.cut)} cut at {max_steps:,} steps." if any(result.cut) else text

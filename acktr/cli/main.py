@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import acktr
-from acktr.cli import evaluate, export, play, plot, reproduce, resume, streams, train
+from acktr.cli import compare, evaluate, export, play, plot, reproduce, resume, streams, sweep, train
 from acktr.cli.parser import Parser
 from acktr.errors import InputError, RunError, check_choice
 
@@ -16,11 +16,13 @@ _COMMANDS = {
     "resume": resume,
     "eval": evaluate,
     "play": play,
+    "sweep": sweep,
+    "compare": compare,
     "plot": plot,
     "export": export,
     "reproduce": reproduce,
 }
-_TRAINING = (train, resume, reproduce)  # their results are on the disk, so they go on if nobody reads them
+_TRAINING = (train, resume, sweep, reproduce)  # their results are on the disk, so they go on if nobody reads them
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,13 +1,14 @@
 """argparse, taking dashes or underscores, and answering a wrong flag with the right one."""
 
 import argparse
-from collections.abc import Callable, Sequence
+import difflib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from acktr.config.foreign import foreign_advice
 from acktr.config.parsing import canonical_name, parse_count
-from acktr.errors import InputError, suggestion
+from acktr.errors import InputError
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,9 +27,18 @@ class Parser(argparse.ArgumentParser):
                 if flag not in known:
                     value = value if equals else [*words, "VALUE"][index + 1]
                     advice = foreign_advice(canonical_name(flag), value) if "--num-envs" in known else ""
-                    raise InputError(f"`{self.prog}` has no flag {typed}.{advice or suggestion(flag, known)}")
+                    raise InputError(f"`{self.prog}` has no flag {typed}.{advice or _nearest(flag, known)}")
                 words[index] = flag + equals + value
         return self.parse_args(_with_negative_values_attached(words))
+
+
+def _nearest(flag: str, known: Iterable[str]) -> str:
+    """The dashes are left out of the comparison, where they would make any two short flags look alike."""
+    names = [name.removeprefix("--") for name in known if name.startswith("--")]
+    typed = flag.removeprefix("--").lower()
+    begun = [name for name in names if name.startswith(f"{typed}-")]
+    near = difflib.get_close_matches(typed, names, n=1, cutoff=0.8) or (begun if len(begun) == 1 else [])
+    return f" Did you mean '--{near[0]}'?" if near else ""
 
 
 def _with_negative_values_attached(words: list[str]) -> list[str]:
@@ -82,3 +92,13 @@ def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
     parser.add_argument("--env", help="play this environment instead of the one it was trained on")
     keywords_help = "keywords for gymnasium.make, on top of those that it was trained with"
     parser.add_argument("--env-kwargs", nargs="+", action="extend", metavar="KEY=VALUE", help=keywords_help)
+
+
+def add_curve_arguments(parser: argparse.ArgumentParser, column: str, episodes: int) -> None:
+    parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, folders of runs, or monitor files")
+    y_help = f"return, length, eval, eval/NAME, or any column of a run's logs (default: {column})"
+    parser.add_argument("--y", metavar="COLUMN", help=y_help)
+    window_help = f"values to average (default: {episodes} episodes, or one row of another log)"
+    parser.add_argument("--window", type=count("window", 1), metavar="N", help=window_help)
+    skip_help = "divides the episode lengths of other toolkits (default: 4 for Stable-Baselines3 on NoFrameskip games)"
+    parser.add_argument("--frame-skip", type=count("frame-skip", 1), metavar="N", help=skip_help)

@@ -1,33 +1,33 @@
 """Draw learning curves, also from baselines' and Stable-Baselines3's monitor files."""
 
 import argparse
-import sys
 from pathlib import Path
 
-from acktr.cli.parser import count
+from acktr.cli.parser import add_curve_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, folders of runs, or monitor files")
+    add_curve_arguments(parser, column="return", episodes=50)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .png, .svg or .pdf")
-    parser.add_argument("--x", choices=("steps", "time"), default="steps", help="the horizontal axis")
-    parser.add_argument("--window", type=count("window", 1), default=50, metavar="N", help="episodes to average (50)")
+    parser.add_argument("--x", type=str.lower, choices=("steps", "time"), default="steps", help="the horizontal axis")
+    band_help = "lowest to highest seed (default), ± a standard deviation, the mean's 95%% interval, or none"
+    bands = ("range", "std", "ci", "none")
+    parser.add_argument("--band", type=str.lower, choices=bands, default="range", help=band_help)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from acktr.runs.curves import find_curves
-    from acktr.runs.plotting import plot_curves
+    from acktr.runs.curves import RETURN, read_curves
+    from acktr.runs.finding import find_runs
+    from acktr.runs.plotting import check_plot_name, plot_curves, window_of
 
-    curves = find_curves(arguments.runs)
-    plot_curves(curves, arguments.out, arguments.x, arguments.window)
+    check_plot_name(arguments.out)
+    curves = read_curves(find_runs(arguments.runs), arguments.y or RETURN, arguments.frame_skip)
+    plot_curves(curves, arguments.out, arguments.x, arguments.window, arguments.band)
     for curve in curves:
-        if len(curve.returns):
-            recent = curve.returns[-arguments.window :].mean()
-            print(
-                f"{curve.env}, {curve.label}: {len(curve.returns):,} episodes, "
-                f"{curve.steps[-1]:,.0f} steps, return {recent:,.2f}"
-            )
-        else:
-            print(f"{curve.env}, {curve.label}: left out, since no episode has ended yet", file=sys.stderr)
+        recent = curve.values[-window_of(curve, arguments.window) :].mean()
+        print(
+            f"{curve.run.env}, {curve.run.label}: {len(curve.values):,} {'episodes' if curve.of_episodes else 'rows'}, "
+            f"{curve.steps[-1]:,.0f} steps, {curve.column} {recent:{',.2f' if abs(recent) >= 0.1 else '.2g'}}"
+        )
     print(f"The plot is {arguments.out}")
     return 0

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=count("steps", 1), metavar="N", help="of each run (default: 1M for MuJoCo, 10M for Atari)"
     )
-    parser.add_argument("--no-control", action="store_true", help="leave out the A2C runs of a paper suite")
+    parser.add_argument("--no-control", action="store_true", help="leave out the runs of a suite's control")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -35,7 +35,7 @@ def _planned(suite: Suite, arguments: argparse.Namespace) -> list[ScoredJob]:
     envs = dict.fromkeys(map(suite.find_env, batches.items(arguments.envs))) if arguments.envs else suite.envs
     presets, steps = suite.presets[: 1 if arguments.no_control else None], arguments.steps or suite.steps
     return [
-        ScoredJob.plan(preset, env, seed, steps, max(steps, suite.steps), arguments.out)
+        ScoredJob.plan(suite, preset, env, seed, steps, arguments.out)
         for seed in batches.seeds(arguments)
         for preset in presets
         for env in envs

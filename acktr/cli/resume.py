@@ -9,10 +9,10 @@ from pathlib import Path
 from acktr.cli import devices, train
 from acktr.cli.parser import add_pickle_argument, count
 from acktr.compute.chatter import without_chatter
+from acktr.config.upgrades import upgraded
 from acktr.errors import InputError
 from acktr.recording.directory import Claim, RunDirectory
 from acktr.recording.run_config import RunConfig
-from acktr.runs.configs import completed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         with without_chatter():
             agent = load_latest(directory, set_aside=claim is not None, **options)
         if agent is None:
-            settings = completed(config.settings) if config.is_record else config.settings
+            settings = upgraded(config.settings) if config.is_record else config.settings
             agent = train.new_agent(train.checked(replace(config, settings=settings)), arguments.allow_pickle)
         stack.enter_context(agent)
         if agent.steps >= steps:

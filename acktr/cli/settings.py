@@ -8,8 +8,8 @@ from typing import Any
 from acktr.cli.parser import count
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
+from acktr.config.upgrades import upgraded
 from acktr.recording.run_config import RunConfig
-from acktr.runs.configs import completed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         elif isinstance(default, tuple | dict):
             options = {"nargs": "+", "action": "extend", "metavar": "VALUE"}
         shown = "" if default in ((), {}) else f" ({str(default).lower().strip('()')})"
-        groups[setting.metadata["group"]].add_argument(f"--{flag}", help=setting.metadata["help"] + shown, **options)
+        text = (setting.metadata["help"] + shown).replace("%", "%%")
+        groups[setting.metadata["group"]].add_argument(f"--{flag}", help=text, **options)
 
 
 def flags(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -44,5 +45,5 @@ def flags(arguments: argparse.Namespace) -> dict[str, Any]:
 def requested(arguments: argparse.Namespace) -> RunConfig:
     """Return the config file with the flags on top."""
     file = RunConfig.read(arguments.config) if arguments.config else RunConfig()
-    settings = (completed(file.settings) if file.is_record else file.settings) | flags(arguments)
+    settings = (upgraded(file.settings) if file.is_record else file.settings) | flags(arguments)
     return RunConfig(file.env, arguments.steps or file.steps, settings, arguments.origin or file.origin)

@@ -11,16 +11,14 @@ from acktr.cli import devices, settings
 from acktr.cli.parser import add_pickle_argument
 from acktr.compute.chatter import without_chatter
 from acktr.config.files import resolve_settings
-from acktr.config.settings import family_of_preset
 from acktr.errors import InputError
 from acktr.recording.directory import Claim, RunDirectory, find_agent, folder_name
 from acktr.recording.run_config import RunConfig
+from acktr.runs.configs import default_steps
 from acktr.saving import agent_file
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
-
-_DEFAULT_STEPS = {"control": 150_000, "mujoco": 1_000_000, "pixels": 1_000_000, "atari": 10_000_000}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +43,9 @@ def checked(config: RunConfig) -> RunConfig:
     if config.origin:
         saved = agent_file.read(find_agent(Path(config.origin)))
         config = replace(config, env=config.env or saved.env["id"])
+        if config.env == saved.env["id"] and "env_kwargs" in config.settings:
+            keywords = saved.settings.env_kwargs | config.settings["env_kwargs"]
+            config = replace(config, settings=config.settings | {"env_kwargs": keywords})
     if config.env is None:
         raise InputError("Name an environment, as in `acktr train CartPole-v1`.")
     family = Source(config.env).family
@@ -75,8 +76,7 @@ def start(config: RunConfig, arguments: argparse.Namespace) -> int:
         from acktr.runs.training import train_as_helper, train_run
 
         used = agent.settings
-        steps = config.steps or used.total_steps or _DEFAULT_STEPS[family_of_preset(used.preset)]
-        config = replace(config, steps=steps)
+        config = replace(config, steps=config.steps or default_steps(used))
         if not chief:
             return train_as_helper(agent, config)
         default = Path("runs", folder_name(f"{config.env}-seed{used.seed}"))

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from acktr.errors import CheckpointError, InputError
 
 _OWN_NAMES = (
-    *("config.toml", "agent.acktr", "agent.previous.acktr", "best.acktr", "checkpoints"),
+    *("config.toml", "agent.acktr", "agent.previous.acktr", "best.acktr", "checkpoints", "memory"),
     *("progress.csv", "monitor.csv", "evaluations.csv", "tensorboard"),
 )
 
@@ -104,7 +104,11 @@ class Claim:
             except Timeout:
                 raise InputError(f"Another process is writing {self.shown}. Stop it first.") from None
         self._held = (path / ".lock").open("rb")  # while it is open, no other file can have its number
-        for leftover in [*path.glob(".*.partial"), *path.glob("checkpoints/.*.partial")]:
+        for leftover in [
+            *path.glob(".*.partial"),
+            *path.glob("checkpoints/.*.partial"),
+            *path.glob("memory/.*.partial"),
+        ]:
             leftover.unlink()
 
 

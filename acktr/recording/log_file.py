@@ -20,13 +20,15 @@ from acktr.saving.archive import atomic_file
 
 
 class LogFile:
-    """The rows rise in the column `order`. A column is added when a row first has it.
+    """The rows rise in the column `order`. A column is added when a row first has it; `numeric` names some that may be.
 
     A nameless copy of the file is kept, from which the rows that an editor drops are put back.
     """
 
-    def __init__(self, path: Path, columns: Sequence[str], required: Sequence[str], order: str) -> None:
-        self.path, self._required, self._order = path, required, order
+    def __init__(
+        self, path: Path, columns: Sequence[str], required: Sequence[str], order: str, numeric: Sequence[str] = ()
+    ) -> None:
+        self.path, self._required, self._order, self._numeric = path, required, order, numeric
         self._own, self._columns = list(columns), list(columns)
         self._pending: list[Mapping[str, float]] = []
         self._copy = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115  (closed by `close`)
@@ -73,7 +75,7 @@ class LogFile:
         return _state(self.path.stat()) if self.path.exists() else None
 
     def _parse(self, data: bytes) -> Table:
-        optional = [name for name in self._own if name not in self._required]
+        optional = [name for name in dict.fromkeys([*self._own, *self._numeric]) if name not in self._required]
         return parse_table(data, self.path, self._required, optional, keep_text=True)
 
     def _merged(self) -> Table:

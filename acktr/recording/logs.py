@@ -8,11 +8,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from acktr.envs.infos import SUCCESS_KEYS, mean_info, success_rate
 from acktr.errors import InputError
 from acktr.protocols import Agent, Report
 from acktr.recording.events import EventFile
 from acktr.recording.log_file import LogFile
-from acktr.recording.tables import plain_name
+from acktr.recording.tables import header_value, plain_name
 from acktr.runners.evaluation import Evaluation
 
 _AVERAGED = (
@@ -29,29 +30,19 @@ PROGRESS_COLUMNS = ("steps", "seconds", "episodes", "episode_return", *_AVERAGED
 MONITOR_COLUMNS = ("r", "l", "t")
 EVALUATION_COLUMNS = ("steps", "mean_return", "std_return")
 RECENT_EPISODES = 100
-_SUCCESS = "is_success"
-
-
-def header_value(preamble: Sequence[str], key: str) -> str | None:
-    """Return a value from the line of JSON above a monitor file's header.
-
-    It is not parsed as JSON, because a spreadsheet splits the line at its commas and doubles its quotes.
-    """
-    found = re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', "\n".join(preamble))
-    return found[1].strip() if found and found[1].strip() not in ("null", "None") else None
 
 
 class RunLogs:
     """Opens the logs as they stood at the agent's checkpoint. What was logged later is set aside, as it is redone."""
 
     def __init__(self, folder: Path, env: str | None, agent: Agent, logged_episodes: int, seconds: float) -> None:
-        keys = dict.fromkeys([*getattr(agent.settings, "info_keys", ())])
+        keys = dict.fromkeys(agent.settings.info_keys)
         monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, MONITOR_COLUMNS) for key in keys)]
         self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
-        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t")
+        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t", SUCCESS_KEYS)
         self._evaluations = LogFile(folder / "evaluations.csv", EVALUATION_COLUMNS, EVALUATION_COLUMNS[:2], "steps")
         self._files = [self._monitor, self._progress]
-        if getattr(agent.settings, "eval_every", 0) or self._evaluations.path.exists():
+        if agent.settings.eval_every or self._evaluations.path.exists():
             self._files.append(self._evaluations)
         try:
             played, *others = (file.read() for file in self._files)  # all are read before any is changed
@@ -69,6 +60,9 @@ class RunLogs:
         self._last: Report | None = None
         self._waited = 0.0
         self._infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
+        for row in played.rows.iloc[:logged_episodes].tail(RECENT_EPISODES).to_dict("records"):
+            cells = {key: row.get(_apart(key, MONITOR_COLUMNS)) for key in (*keys, *SUCCESS_KEYS)}
+            self._infos.append({key: x for key, x in cells.items() if isinstance(x, float) and not math.isnan(x)})
 
     def add(self, report: Report, start: float, end: float) -> None:
         """Take in an update that ran from the second `start` of the run to `end`."""
@@ -76,8 +70,8 @@ class RunLogs:
         for name in _AVERAGED:
             self._numbers[name].append(getattr(report, name))
         for episode in report.episodes:
-            info = getattr(episode, "info", {})
-            seconds = round(start + getattr(episode, "ended_at", 1.0) * (end - start), 4)
+            info = episode.info
+            seconds = round(start + episode.ended_at * (end - start), 4)
             row = {"r": episode.total_reward, "l": episode.length, "t": seconds}
             self._monitor.append(row | {_apart(key, MONITOR_COLUMNS): value for key, value in info.items()})
             self._infos.append(info)
@@ -90,10 +84,9 @@ class RunLogs:
             self._numbers[name].append(value)
 
     def add_evaluation(self, steps: int, result: Evaluation) -> None:
-        means = _means(getattr(result, "infos", ()))
         row = {"mean_return": result.mean_return, "std_return": result.std_return}
-        row |= {_apart(key, EVALUATION_COLUMNS): value for key, value in means.items()}
-        row |= {"success_rate": means[_SUCCESS]} if _SUCCESS in means else {}
+        row |= {_apart(key, EVALUATION_COLUMNS): value for key, value in result.mean_info.items()}
+        row |= {} if result.success_rate is None else {"success_rate": result.success_rate}
         self._evaluations.append({"steps": steps, **row})
         self._events.add(steps, {f"eval/{name}": value for name, value in row.items()})
 
@@ -103,8 +96,10 @@ class RunLogs:
             return
         row = {"seconds": round(seconds, 4), "episodes": episodes, "episode_return": episode_return}
         row |= {"skipped_steps": self._last.skipped_steps, "wait_seconds": self._waited}
-        for key, mean in _means(self._infos).items():
-            row["success_rate" if key == _SUCCESS else _apart(f"episode_{key}", PROGRESS_COLUMNS)] = mean
+        infos = list(self._infos)
+        row |= {} if (rate := success_rate(infos)) is None else {"success_rate": rate}
+        others = {key: mean for key, mean in mean_info(infos).items() if key not in SUCCESS_KEYS}
+        row |= {_apart(f"episode_{key}", PROGRESS_COLUMNS): mean for key, mean in others.items()}
         row |= {name: _mean(values) for name, values in self._numbers.items()}
         self._progress.append({"steps": self._last.steps, **row})
         self._events.add(self._last.steps, row)
@@ -147,9 +142,3 @@ def _apart(key: str, taken: Sequence[str]) -> str:
 def _mean(values: Iterable[float]) -> float:
     known = [value for value in values if not math.isnan(value)]
     return sum(known) / len(known) if known else math.nan
-
-
-def _means(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Return the mean of each key over the episodes that have it."""
-    keys = dict.fromkeys(key for info in infos for key in info)
-    return {key: _mean(info[key] for info in infos if key in info) for key in keys}

@@ -2,11 +2,9 @@
 
 import contextlib
 import math
-import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from pathlib import Path
 
 from acktr.errors import CheckpointError, InputError
 from acktr.protocols import Agent, Report
@@ -50,7 +48,7 @@ class Recorder:
         self._best_return = _best_return(self._run)
         self._copies: set[str] = set()  # of the next checkpoint: "best", "kept"
         self._saved_steps: int | None = None
-        self._keeping = Period(getattr(agent.settings, "keep_every", 0), agent.steps)
+        self._keeping = Period(agent.settings.keep_every, agent.steps)
         self._rows = Period(math.ceil(((config.steps or 0) - agent.steps) / _FEWEST_ROWS), agent.steps)
         self._last_row = self._last_save = self._last_update = time.monotonic()
         if resumed and agent_file.read(self._run.checkpoint).steps == agent.steps:
@@ -119,11 +117,11 @@ class Recorder:
         with _kept_unless_it_fails(agent.metadata, facts):
             agent.save(run.checkpoint, keep_old_as=run.previous_checkpoint)
         if "best" in self._copies:
-            _copy(run.checkpoint, run.best)
+            agent.save(run.best)
         if "kept" in self._copies:
             if (kept := run.kept(agent.steps)).exists():  # from before a resume that went back
                 kept.rename(free_name(kept, "dropped"))
-            _copy(run.checkpoint, kept)
+            agent.save(kept)
         self._copies.clear()
         self._saved_steps, self._last_save = agent.steps, time.monotonic()
 
@@ -164,9 +162,3 @@ def _kept_unless_it_fails(metadata: dict[str, object], facts: Mapping[str, objec
         metadata.clear()
         metadata.update(before)
         raise
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(exist_ok=True)
-    with source.open("rb") as original, atomic_file(target) as file:
-        shutil.copyfileobj(original, file)

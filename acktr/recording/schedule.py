@@ -32,7 +32,7 @@ class Schedule(Callback):
         self._callbacks, self._recorder, self._quietly = callbacks, recorder, quietly
 
     def on_start(self, agent: Agent) -> None:
-        self._evaluating = Period(getattr(agent.settings, "eval_every", 0), agent.steps)
+        self._evaluating = Period(agent.settings.eval_every, agent.steps)
         for callback in self._callbacks:
             callback.on_start(agent)
         if self._recorder is not None:
@@ -44,7 +44,7 @@ class Schedule(Callback):
         for callback in self._callbacks:
             callback.on_update(agent, report)
         is_last = agent.steps >= min(agent.target_steps, agent.settings.total_steps or agent.target_steps)
-        if self._evaluating.passed(agent.steps) or (is_last and getattr(agent.settings, "eval_every", 0)):
+        if self._evaluating.passed(agent.steps) or (is_last and agent.settings.eval_every):
             self._evaluate(agent)
         self._gather_numbers()
         if self._recorder is not None:
@@ -62,7 +62,7 @@ class Schedule(Callback):
         with self._quietly():
             env = agent.make_env()
         with contextlib.closing(env):
-            result = evaluate(agent, getattr(agent.settings, "eval_episodes", 10), env=env)
+            result = evaluate(agent, agent.settings.eval_episodes, env=env)
         if self._recorder is not None:
             self._recorder.add_evaluation(result, time.monotonic() - start)
         for callback in self._callbacks:
@@ -94,7 +94,7 @@ def scheduled(
     if len(callbacks) == 1 and isinstance(callbacks[0], Schedule):  # the command line's, which has its own recorder
         yield callbacks[0]
         return
-    if getattr(agent.settings, "eval_every", 0):
+    if agent.settings.eval_every:
         agent.make_env().close()  # if that cannot be done, say so before training
     if out is None or not is_chief:
         if out is None:
@@ -121,7 +121,7 @@ def scheduled(
 
 def _warn_of_what_needs_a_folder(agent: Agent, callbacks: Sequence[Callback]) -> None:
     heard = any(type(callback).on_evaluation is not Callback.on_evaluation for callback in callbacks)
-    if getattr(agent.settings, "eval_every", 0) and not heard:
+    if agent.settings.eval_every and not heard:
         warnings.warn("eval_every is set, but nothing gets the results. Pass out= or verbose=True.", stacklevel=5)
-    if getattr(agent.settings, "keep_every", 0):
+    if agent.settings.keep_every:
         warnings.warn("keep_every has no effect without a run directory. Pass out= to learn.", stacklevel=5)

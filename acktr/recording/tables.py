@@ -44,6 +44,19 @@ def column_names(path: Path, required: Sequence[str]) -> list[str]:
     return [name for name in _head(_content(path, _HEAD_BYTES), path, required).names if name]
 
 
+def read_preamble(path: Path, required: Sequence[str]) -> list[str]:
+    return _head(_content(path, _HEAD_BYTES), path, required).preamble
+
+
+def header_value(preamble: Sequence[str], key: str) -> str | None:
+    """Return a value from the line of JSON above a monitor file's header.
+
+    It is not parsed as JSON, because a spreadsheet splits the line at its commas and doubles its quotes.
+    """
+    found = re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', "\n".join(preamble))
+    return found[1].strip() if found and found[1].strip() not in ("null", "None") else None
+
+
 def plain_name(name: str) -> str:
     """Return a column's name without what people change in it: "Episode Return" is episode_return."""
     return re.sub(r"[\s_-]+", "_", name.strip().lower())

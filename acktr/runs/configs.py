@@ -5,37 +5,55 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from acktr.config.keywords import to_plain
-from acktr.config.parsing import parse_settings
-from acktr.config.settings import Settings
-from acktr.config.upgrades import upgraded
+from acktr.config.keywords import from_plain, to_plain
+from acktr.config.parsing import canonical_name, parse_count, parse_settings
+from acktr.config.settings import Settings, family_of_preset
+from acktr.config.upgrades import DECIDED_BY_SPACES, upgraded
 
-# These change how a run is carried out or recorded, and not what it learns.
-NO_DIFFERENCE = (
-    *("checkpoint_seconds", "env_timeout", "workers", "backend"),
-    *("eval_every", "eval_episodes", "keep_every", "info_keys"),
-)
+# Neither kind changes what a run learns.
+HOW_IT_RUNS = ("checkpoint_seconds", "env_timeout", "workers", "backend")
+WHAT_IT_LOGS = ("eval_every", "eval_episodes", "keep_every", "info_keys")
+NO_DIFFERENCE = HOW_IT_RUNS + WHAT_IT_LOGS
+_DEFAULT_STEPS = {"control": 150_000, "atari": 10_000_000}
 
 
-def completed(recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """Return every setting of a recorded run. One that was added since has the value that it had then."""
-    return upgraded(parse_settings(recorded))
+def default_steps(settings: Settings) -> int:
+    return settings.total_steps or _DEFAULT_STEPS.get(family_of_preset(settings.preset), 1_000_000)
 
 
 def differences(recorded: Mapping[str, Any], wanted: Settings) -> dict[str, tuple[Any, Any]]:
-    """Return the recorded and the wanted value of each setting that would make the two learn differently."""
-    found = completed(recorded)
+    """Return the recorded and the wanted value of each setting in which they differ, other than in how a run runs.
+
+    A setting that was added since the record has the value that it had then.
+    """
+    found = comparable(recorded)
     return {
         name: (found[name], value)
-        for name, value in asdict(wanted).items()
-        if name not in NO_DIFFERENCE and plain(name, found[name]) != plain(name, value)
+        for name, value in as_json(wanted).items()
+        if name not in HOW_IT_RUNS and found[name] != value
     }
+
+
+def comparable(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Return all that a run's config.toml has, and the settings that it lacks, as JSON has them."""
+    defaults = asdict(Settings())
+    own = {key: value for key, value in written.items() if canonical_name(key) in defaults}
+    others = {key: value for key, value in written.items() if key not in own}
+    others |= {"steps": parse_count("steps", others["steps"])} if "steps" in others else {}
+    settings = upgraded({name: defaults[name] for name in DECIDED_BY_SPACES} | parse_settings(own))
+    return {name: plain(name, value) for name, value in (others | settings).items()}
 
 
 def plain(name: str, value: Any) -> Any:
     """Return a setting's value as JSON has it."""
-    return json.loads(json.dumps(to_plain(value) if name == "env_kwargs" else value))
+    return json.loads(json.dumps(to_plain(value) if name == "env_kwargs" else value, default=str))
 
 
 def as_json(settings: Settings) -> dict[str, Any]:
     return {name: plain(name, value) for name, value in asdict(settings).items()}
+
+
+def readable(keyword: Any) -> Any:
+    """Return a keyword of the environment, given as `to_plain` has it, as it is typed if JSON lacks its type."""
+    value = from_plain(keyword)
+    return keyword if value is keyword else repr(value.tolist() if hasattr(value, "tolist") else value)

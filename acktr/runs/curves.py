@@ -1,107 +1,162 @@
-"""Learning curves from monitor files, grouped by environment and by what was trained."""
+"""One logged column of a run, against its steps and its seconds."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from acktr.config.files import read_config, resolve_settings
-from acktr.config.settings import PRESETS, Settings
-from acktr.errors import InputError
-from acktr.recording.tables import read_table
+from acktr.errors import InputError, suggestion
+from acktr.recording.tables import column_names, header_value, plain_name, read_table
+from acktr.runs.finding import Run
 
-_SEED_IN_NAME = re.compile(r"([-_ ]?seed[-_ ]?\d+(-\d+)?|[-_ ]s?\d+$|^\d+$)", re.I)
-NO_DIFFERENCE = ("seed", "checkpoint_seconds", "env_timeout", "workers", "backend")
+RETURN, EVALUATION = "return", "eval/mean_return"
+_OTHER_NAMES = {"r": RETURN, "l": "length", "eval": EVALUATION, "evaluation": EVALUATION, "evaluations": EVALUATION}
+_IN_MONITOR = {RETURN: "r", "length": "l"}
+_ATARI_FRAMES_A_STEP = 4
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One run's episodes, in the order in which they ended."""
-
-    env: str
-    label: str
-    returns: np.ndarray
-    steps: np.ndarray  # the summed lengths of the episodes so far
+    run: Run
+    column: str
+    values: np.ndarray
+    steps: np.ndarray
     seconds: np.ndarray
-    config: dict[str, Any]  # empty for another toolkit's run
+    of_episodes: bool  # a value for each episode, in the order in which they ended, and not for each row of a log
+
+    def smoothed(self, window: int) -> np.ndarray:
+        """Return the mean of the last `window` values at each."""
+        window = min(window, len(self.values))
+        sums = np.cumsum(self.values)
+        sums[window:] -= sums[:-window].copy()
+        return sums / np.minimum(np.arange(1, len(sums) + 1), window)
 
 
-def find_curves(paths: Iterable[Path]) -> list[Curve]:
-    """Return a curve for each folder with monitor files at or under the paths. Runs with equal labels are seeds."""
-    folders: dict[Path, set[Path]] = {}
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-        files = [path] if path.is_file() else sorted(path.rglob("*monitor.csv"))
-        if not files:
-            raise InputError(f"There is no monitor.csv in or under {path}.")
-        for file in map(Path.resolve, files):
-            folders.setdefault(file.parent, set()).add(file)
-    return _labelled([_read_curve(folder, sorted(files)) for folder, files in folders.items()])
+def read_curves(runs: Sequence[Run], column: str = RETURN, frame_skip: int | None = None) -> list[Curve]:
+    """Return the curves of the runs that have a value in the column. The others are named in a warning.
+
+    `frame_skip` divides the episode lengths of other toolkits' runs. By default the log decides.
+    """
+    sources = {run.folder: columns_of(run) for run in runs}
+    known = list(dict.fromkeys(name for names in sources.values() for name in names))
+    wanted = _resolved(column, known)
+    curves, empty = [], []
+    for run in runs:
+        source = sources[run.folder].get(wanted)
+        curve = None if source is None else _read(run, wanted, *source, frame_skip)
+        if curve is not None and len(curve.values):
+            curves.append(curve)
+        else:
+            empty.append(str(run.folder))
+    lack = "no episode has ended" if wanted in _IN_MONITOR else f"there is no value of {wanted}"
+    if not curves:
+        raise InputError(f"In these runs, {lack} yet.")
+    if empty:
+        warnings.warn(f"Left out, since {lack} yet: {', '.join(empty)}", stacklevel=1)
+    return curves
 
 
-def smoothed(curve: Curve, axis: str, window: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return x, and the mean of the last `window` returns at each episode."""
-    sums = np.concatenate([[0], np.cumsum(curve.returns)])
-    ends = np.arange(1, len(sums))
-    starts = np.maximum(ends - window, 0)
-    return (curve.steps if axis == "steps" else curve.seconds), (sums[ends] - sums[starts]) / (ends - starts)
+def columns_of(run: Run) -> dict[str, tuple[Path, str]]:
+    """Return the file and the column that each of the run's curves comes from."""
+    monitor, progress, evaluations = run.monitors[0], run.folder / "progress.csv", run.folder / "evaluations.csv"
+    found = {name: (monitor, column) for name, column in _IN_MONITOR.items()}
+    found |= {n: (monitor, n) for n in column_names(monitor, ["r", "l", "t"]) if plain_name(n) not in ("r", "l", "t")}
+    for path, prefix in ((progress, ""), (evaluations, "eval/")):
+        if run.config and path.exists():
+            names = [name for name in column_names(path, ["steps"]) if plain_name(name) != "steps"]
+            found |= {prefix + name: (path, name) for name in names if prefix + name not in found}
+    if not run.config and evaluations.with_suffix(".npz").exists():
+        found[EVALUATION] = evaluations.with_suffix(".npz"), "results"
+    return found
 
 
-def _read_curve(folder: Path, files: Sequence[Path]) -> Curve:
-    """Other toolkits write one file for each environment of a run, so the files of a folder are merged."""
-    env, starts, parts = "unknown environment", [], []
-    for file in files:
-        table = read_table(file, ["r", "l", "t"])
-        # Not parsed as JSON, because a spreadsheet splits this line at its commas and doubles its quotes.
-        above = "".join(table.preamble)
-        name, start = (re.search(rf'{key}"*:\s*"*([^",;\t}}]+)', above) for key in ("env_id", "t_start"))
-        env = name[1].strip() if name and name[1].strip() not in ("null", "None") else env
-        starts.append(float(start[1]) if start and re.fullmatch(r"[\d.]+", start[1]) else 0.0)
-        rows = table.rows.to_numpy()
-        cut_short = len(rows) > 1 and rows[-1, 2] < rows[-2, 2] and (np.diff(rows[:-1, 2]) >= 0).all()
-        parts.append(rows[:-1] if cut_short else rows)  # the last time of a run that is being written may lack digits
-    episodes = np.concatenate(
-        [rows + np.array([0, 0, start - min(starts)]) for rows, start in zip(parts, starts, strict=True)]
-    )
-    returns, lengths, seconds = episodes[np.argsort(episodes[:, 2], kind="stable")].T
-    config = read_config(folder / "config.toml") if (folder / "config.toml").exists() else {}
-    if "preset" in config:  # an older run's file lacks the newer settings
-        config = {
-            key: _plain(value) for key, value in (asdict(Settings()) | config).items() if key not in NO_DIFFERENCE
-        }
+def last_step(run: Run) -> int | None:
+    """Return the last logged step of one of our runs."""
+    steps, _ = _clock(run)
+    return int(steps[-1]) if len(steps) > 1 else None
+
+
+def _resolved(column: str, known: list[str]) -> str:
+    by_plain_name = {plain_name(name): name for name in reversed(known)}
+    plain = plain_name(column)
+    for name in (plain, _OTHER_NAMES.get(plain), f"eval/{plain}", plain.replace("eval_", "eval/")):
+        if column in known or name in by_plain_name:
+            return column if column in known else by_plain_name[str(name)]
+    advice = " Train with --eval-every." if plain.startswith("eval") and EVALUATION not in known else ""
+    advice = advice or suggestion(column, known)
+    raise InputError(f"No run has the column {column!r}.{advice} They have {', '.join(known)}.")
+
+
+def _read(run: Run, name: str, path: Path, column: str, frame_skip: int | None) -> Curve:
+    if path in run.monitors:
+        values, steps, seconds = _episodes(run, column, frame_skip)
+    elif path.suffix == ".npz":
+        values, steps = _foreign_evaluations(path)
+        seconds = np.interp(steps, *(np.append(0, axis) for axis in _episodes(run, "r", frame_skip)[1:]))
     else:
-        config = {}
-    label = _SEED_IN_NAME.sub("", folder.name) or folder.parent.name
-    return Curve(str(config.get("env", env)), label, returns, np.cumsum(lengths), seconds, config)
+        rows = read_table(path, ["steps"], [column]).rows.sort_values("steps", kind="stable")
+        values, steps = rows[column].to_numpy(), rows["steps"].to_numpy()
+        seconds = np.interp(steps, *_clock(run))
+    if not (finite := np.isfinite(values)).all():
+        values, steps, seconds = values[finite], steps[finite], seconds[finite]
+    return Curve(run, name, values, steps, seconds, path in run.monitors)
 
 
-def _labelled(curves: list[Curve]) -> list[Curve]:
-    """Name our own runs by their algorithm, and by the settings in which those of one environment differ."""
-
-    def label(curve: Curve) -> str:
-        if not curve.config:
-            return curve.label
-        peers = [other.config for other in curves if other.config and other.env == curve.env]
-        differing = [key for key, value in curve.config.items() if any(peer.get(key) != value for peer in peers)]
-        differing = [key for key in differing if key == "preset" or not _from_preset(key, curve, peers)]
-        details = [f"{key}={curve.config[key]}" for key in differing if key != "optimizer"]
-        return " ".join(["A2C" if curve.config.get("optimizer") == "rmsprop" else "ACKTR", *details])
-
-    return [replace(curve, label=label(curve)) for curve in curves]
+def _foreign_evaluations(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return np.array([np.mean(returns) for returns in file["results"]]), file["timesteps"]
+    except Exception as error:  # zipfile and NumPy have many
+        raise InputError(f"{path} is not Stable-Baselines3's file of evaluations: {error}") from None
 
 
-def _from_preset(key: str, curve: Curve, peers: list[dict[str, Any]]) -> bool:
-    """Whether naming the run's preset says all there is to say about a setting."""
-    preset = curve.config["preset"]
-    if preset not in PRESETS or all(peer["preset"] == preset for peer in peers):
-        return False
-    return curve.config[key] == _plain(getattr(resolve_settings(preset, {}), key, None))
+def _clock(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps and the seconds of a run's start and of each row of its progress.csv."""
+    if not run.config or not (run.folder / "progress.csv").exists():
+        return np.zeros(1), np.zeros(1)
+    rows = read_table(run.folder / "progress.csv", ["steps", "seconds"]).rows.sort_values("steps")
+    return np.append(0, rows["steps"]), np.append(0, rows["seconds"])
 
 
-def _plain(value: Any) -> Any:
-    """Return a setting as a config file has it."""
-    return list(value) if isinstance(value, tuple) else value
+def _episodes(run: Run, column: str, frame_skip: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the column's value, the step and the second at the end of each episode.
+
+    The lengths of finished episodes leave out those under way, so they count only beyond progress.csv.
+    """
+    parts, starts = zip(*(_read_monitor(run, path, column, frame_skip) for path in run.monitors), strict=True)
+    for part, start in zip(parts, starts, strict=True):
+        part[2] += start - min(starts)
+    episodes = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    if (np.diff(episodes[2]) < 0).any():
+        episodes = episodes[:, np.argsort(episodes[2], kind="stable")]
+    (values, lengths, seconds), (logged_steps, logged_seconds) = episodes, _clock(run)
+    unlogged = seconds > logged_seconds[-1] if len(logged_steps) > 1 else True
+    return values, np.interp(seconds, logged_seconds, logged_steps) + np.cumsum(lengths * unlogged), seconds
+
+
+def _read_monitor(run: Run, path: Path, column: str, frame_skip: int | None) -> tuple[np.ndarray, float]:
+    """Return [3, episodes] with the column, the lengths in steps and the seconds, and when the file was begun."""
+    preamble, rows = read_table(path, ["r", "l", "t"], [] if column in ("r", "l") else [column])
+    if not run.config and header_value(preamble, "toolkit") != "acktr":
+        rows["l"] /= frame_skip or _frames_a_step(run, preamble)
+    episodes = np.array(rows.reindex(columns=[column, "l", "t"]).to_numpy().T)
+    times = episodes[2]
+    if len(times) > 1 and times[-1] < times[-2] and (np.diff(times[:-1]) >= 0).all():
+        episodes = episodes[:, :-1]  # the last time of a run that is being written may lack digits
+    start = header_value(preamble, "t_start") or ""
+    return episodes, float(start) if re.fullmatch(r"\d+\.?\d*", start) else 0.0
+
+
+def _frames_a_step(run: Run, preamble: list[str]) -> int:
+    """Stable-Baselines3 counts before it skips frames. baselines, whose first line starts "# {", counts after."""
+    if "NoFrameskip" not in run.env or any(line.lstrip('"').startswith("# ") for line in preamble[:1]):
+        return 1
+    warnings.warn(
+        f"Stable-Baselines3 logs the lengths of {run.env} in frames, so they are divided by {_ATARI_FRAMES_A_STEP}. "
+        "If a log has steps, give --frame-skip 1.",
+        stacklevel=1,
+    )
+    return _ATARI_FRAMES_A_STEP

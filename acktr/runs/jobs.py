@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from acktr.compute.cores import usable_cores
-from acktr.config.files import resolve_settings
 from acktr.config.memory import memory_limit
+from acktr.config.settings import Settings
+from acktr.config.upgrades import DECIDED_BY_SPACES, upgraded
 from acktr.errors import InputError
 from acktr.recording.directory import RunDirectory
 from acktr.recording.run_config import RunConfig
-from acktr.runs.configs import differences
+from acktr.runs.configs import default_steps, differences
 from acktr.runs.signals import stopping_on_signals
 
 _POLL_SECONDS = 0.1
@@ -32,7 +33,7 @@ class Job:
 
     name: str
     env: str
-    steps: int
+    steps: int | None  # None for the preset's
     settings: dict[str, Any]
     path: Path
     origin: str | None = None  # the run or agent to start from
@@ -55,15 +56,32 @@ class Job:
             self.directory.check_unused()
             return
         config = RunConfig.read(self.directory.config)
-        env, steps, saved = config.env, config.steps, config.settings
-        changed = differences(saved, resolve_settings(saved.get("preset", "control"), self.settings))
-        if saved.get("pixels") and "frame_stack" not in self.settings:  # the agent chose it, and not the preset
-            changed.pop("frame_stack", None)
-        changed |= {"env": (env, self.env)} if env != self.env else {}
-        problems = [f"{name} is {found!r} there, not {wanted!r}" for name, (found, wanted) in changed.items()]
-        problems += [f"it runs for {steps:,} steps, more than {self.steps:,}"] if steps and steps > self.steps else []
+        changed = {"env": (config.env, self.env), "from": (config.origin, self.origin)}
+        if config.env == self.env:
+            wanted = self._wanted(config.settings)
+            changed |= differences(config.settings, wanted)
+            changed |= {} if self.steps else {"steps": (config.steps, default_steps(wanted))}
+        problems = [
+            f"{name} is {found!r} there, not {value!r}"
+            for name, (found, value) in changed.items()
+            if found != value and (name not in DECIDED_BY_SPACES or name in self.settings)
+        ]
+        if self.steps and (config.steps or 0) > self.steps:
+            problems.append(f"it runs for {config.steps:,} steps, more than {self.steps:,}")
         if problems:
             raise InputError(f"{self.path} holds another run: {problems[0]}. Choose another --out.")
+
+    def _wanted(self, found: dict[str, Any]) -> Settings:
+        """Return the settings that a new run would get. What only an agent can decide is taken as it is found."""
+        from acktr.envs.sources import Source
+        from acktr.envs.supply import Supply
+
+        if self.origin:
+            return Settings(**upgraded(found) | self.settings)
+        supply = Supply(Source(self.env))
+        preset = supply.default_preset(self.settings)
+        by_its_images = preset == "control" and found.get("preset") == "pixels"
+        return supply.new_settings("pixels" if by_its_images else preset, self.settings | {"backend": "gymnasium"})
 
 
 def jobs_that_fit() -> int:

@@ -1,21 +1,30 @@
 """One run of a suite, which ends with a score."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from acktr.config.files import resolve_settings
 from acktr.runs.jobs import Job
+from acktr.suites.catalogue import Suite
 from acktr.suites.results import Result
 
 
+@dataclass(frozen=True, kw_only=True)
 class ScoredJob(Job):
+    steps: int
+    task: str  # the environment's id, or the suite's name for a variant of one
+
     @classmethod
-    def plan(cls, preset: str, env: str, seed: int, steps: int, budget: int, out: Path) -> Self:
-        """The schedules run over `budget`, so a run that is cut at `steps` is the start of the whole one."""
-        settings = {"preset": preset, "seed": seed, "total_steps": budget}
+    def plan(cls, suite: Suite, preset: str, task: str, seed: int, steps: int, out: Path) -> Self:
+        """The schedules run over the suite's budget, so a run that is cut at `steps` is the start of the whole one."""
+        variant = suite.variants.get(task)
+        settings: dict[str, Any] = {"preset": preset, "seed": seed, "total_steps": max(steps, suite.steps)}
+        settings |= {"env_kwargs": variant.env_kwargs} if variant else {}
         resolve_settings(preset, settings)
-        path = out / preset / f"{env.replace('/', '_')}-seed{seed}"
-        return cls(f"{preset} {env} seed {seed}", env, steps, settings, path)
+        name, path = f"{preset} {task} seed {seed}", out / preset / f"{task.replace('/', '_')}-seed{seed}"
+        env = variant.env if variant else task
+        return cls(name=name, env=env, steps=steps, settings=settings, path=path, task=task)
 
     @property
     def result_file(self) -> Path:

@@ -1,23 +1,17 @@
 """A suite's table and curves."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
+from acktr.runs.intervals import confidence_interval
 from acktr.runs.plotting import Line, plot_lines
 from acktr.suites.catalogue import Suite, task_of
 from acktr.suites.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, WINDOW, Result
 
 Groups = dict[tuple[str, str], list[Result]]  # by environment and preset
-
-
-def confidence_interval(scores: Sequence[float]) -> tuple[float, float]:
-    """Return Student's 95% interval for the mean, mean ± t · s / √n."""
-    half = stats.t.ppf(0.975, len(scores) - 1) * np.std(scores, ddof=1) / math.sqrt(len(scores))
-    return float(np.mean(scores) - half), float(np.mean(scores) + half)
 
 
 def table(suite: Suite, results: Sequence[Result]) -> str:
@@ -80,6 +74,10 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
         )
     if any(result.steps > suite.steps for result in results):
         notes.append(f"**Run longer** than the {_millions(suite.steps)} steps that the published figures had.")
+    for task, variant in suite.variants.items():
+        if any(env == task for env, _ in groups):
+            keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())
+            notes.append(f"{task} is {variant.env} with {keywords}, as the published runs had it.")
     for (env, preset), group in groups.items():
         if task_of(env) == "Pong":
             each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in group)
@@ -95,7 +93,7 @@ def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
     pairs = [
         (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
         for (env, preset), group in groups.items()
-        if preset == suite.presets[0]
+        if preset == suite.presets[0] and task_of(env) in reference.scores
     ]
     if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == {suite.steps} for ours, theirs, steps in pairs):
         return []

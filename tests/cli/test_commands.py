@@ -4,22 +4,32 @@ import contextlib
 import errno
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 import tomllib
+import warnings
+from pathlib import Path
+from unittest.mock import Mock
 
 import imageio.v3 as imageio
 import imageio_ffmpeg
 import numpy as np
+import pandas as pd
 import pytest
+import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from acktr import ACKTR
-from acktr.cli.main import main
+from acktr.cli import devices, resume, settings
+from acktr.cli.main import guarded, main
+from acktr.cli.parser import Parser
+from acktr.config.files import config_text, resolve_settings
 from acktr.recording.directory import Claim, RunDirectory
 from common.commands import ROOT, log_problems, logged_steps
 from common.dense import flat
+from common.fake_runs import write_run
 
 SMALL = ["--num_envs", "4", "--rollout-steps=25", "--checkpoint-seconds", "0"]
 
@@ -93,7 +103,7 @@ def test_eval(run, capsys):
         ("train CartPole-v1 --gama 0.9", "Did you mean '--gamma'"),
         ("train CartPole-v1 --num_timesteps=2e7", "use --steps 2e7"),
         ("train CartPole-v1 --kfac_clip 0.002", "use --max-kl 0.001"),
-        ("train CartPole-v1 --lr 0.25", "use --learning-rate 0.25"),
+        ("train CartPole-v1 --lr 3e-4", "Adam's rates do not carry over"),
         ("train CartPole-v1 --num_env 8", "use --num-envs 8"),
         ("train CartPole-v1 --steps lots", "steps must be a number"),
         ("train CartPole-v1 --damping -1e-3", "damping must be above 0"),
@@ -105,6 +115,11 @@ def test_eval(run, capsys):
         ("train CartPole-v1 --out run", "already holds a run"),
         ("resume run --steps 100", "has 500 steps already"),
         ("resume .", "is not a run directory"),
+        ("train CartPole-v1 --eval-freq 5k", "use --eval-every 5k"),
+        ("train CartPole-v1 --trained-agent run", "use --from run"),
+        ("train CartPole-v1 --hidden 8", "Did you mean '--hidden-sizes'"),
+        ("train --from nowhere", "does not exist"),
+        ("eval run --best", "has no best.acktr. Train with --eval-every"),
         ("eval nowhere", "does not exist"),
         ("eval run --env Acrobot-v1", "does not fit"),
         ("eval run/config.toml", "is not a saved acktr agent"),
@@ -179,10 +194,11 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run, monkeypatch, capsys):
     assert (acktr("resume", run), log_problems(run)) == (0, [])
 
 
-@pytest.mark.parametrize("name", ["play.mp4", "play.gif"])
+@pytest.mark.parametrize("name", ["run-12:30.mp4", "100%d.gif"])
 def test_a_video_with_no_display(run, name, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
-    assert acktr("play", run, "--video", run / name, "--max-steps", 8) == 0
+    monkeypatch.chdir(run)
+    assert acktr("play", run, "--video", name, "--max-steps", 8) == 0
     if name.endswith("gif"):
         frames = imageio.imread(run / name, index=None)
     else:
@@ -190,3 +206,95 @@ def test_a_video_with_no_display(run, name, monkeypatch):
         frames = np.frombuffer(b"".join(raw), np.uint8).reshape(8, 400, 600, 3)
     assert frames.shape[1:3] == (400, 600)
     assert np.abs(frames[0].astype(int) - frames[-1]).max() > 100
+
+
+@pytest.mark.parametrize("flag", ["--verbose", "--storage", "--n-trials", "--uuid", "--track", "--vec-env"])
+def test_a_flag_that_is_like_none_of_ours_gets_no_guess(flag, capsys):
+    assert acktr("train", "CartPole-v1", flag, 1) == 2
+    assert "Did you mean" not in capsys.readouterr().err
+
+
+def test_a_config_from_before_a_preset_gained_a_key_repeats_the_old_run(tmp_path):
+    def requested(text):
+        (tmp_path / "config.toml").write_text(text)
+        settings.add_arguments(parser := Parser())
+        arguments = parser.parse(["--config", str(tmp_path / "config.toml")])
+        return resolve_settings("control", settings.requested(arguments).settings)
+
+    record = config_text("Hopper-v5", 1, resolve_settings("mujoco", {})).replace("async_critic = true\n", "")
+    assert (requested(record).async_critic, requested('preset = "mujoco"').async_critic) == (False, True)
+
+
+@pytest.mark.parametrize("lost", [["agent.acktr"], ["agent.acktr", "agent.previous.acktr"]])
+def test_resume_refuses_a_run_that_has_lost_its_checkpoint(lost, run, capsys):
+    for name in lost:
+        (run / name).unlink()
+    before = [(run / name).read_bytes() for name in ("progress.csv", "monitor.csv")]
+    assert acktr("resume", run) == 2
+    assert "agent.acktr is missing" in capsys.readouterr().err
+    assert [(run / name).read_bytes() for name in ("progress.csv", "monitor.csv")] == before
+
+
+def test_going_back_to_an_older_checkpoint_sets_aside_all_that_came_after(run):
+    assert acktr("resume", run, "--steps", 700) == 0
+    episodes = (run / "monitor.csv").read_text().splitlines()[2:]
+    with ACKTR("CartPole-v1", num_envs=4, rollout_steps=25) as untrained:
+        untrained.save(run / "agent.acktr")
+    assert acktr("resume", run, "--steps", 100) == 0
+    assert ACKTR.load(run / "agent.dropped-1.acktr").steps == 600
+    assert (run / "monitor.dropped-1.csv").read_text().splitlines()[2:] == episodes
+    assert pd.read_csv(run / "progress.dropped-1.csv")["steps"].tolist() == list(range(100, 800, 100))
+
+
+def test_resume_keeps_what_a_spreadsheet_and_its_user_did_to_a_log(run):
+    before = pd.read_csv(run / "progress.csv")
+    edited = before.assign(notes=["007", "", "a; b", "=1", "1,5"]).rename(columns=lambda n: n.replace("_", " ").title())
+    (run / "progress.csv").write_text("My run\n" + edited.to_csv(sep=";", decimal=",", index=False))
+    assert acktr("resume", run, "--steps", 600) == 0
+    assert (run / "progress.csv").read_text().startswith("My run\n")
+    after = pd.read_csv(run / "progress.csv", skiprows=1, dtype={"Notes": str})
+    assert after.pop("Notes").fillna("").tolist() == ["007", "", "a; b", "=1", "1,5", ""]
+    pd.testing.assert_frame_equal(after[:5], before, check_dtype=False)
+
+
+def test_the_advice_to_resume_can_be_typed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write_run(Path("-d2 x"), [1])
+    assert acktr("train", "CartPole-v1", "--out=-d2 x") == 2
+    resume.add_arguments(parser := Parser())
+    assert parser.parse(shlex.split(capsys.readouterr().err.split("`")[1])[2:]).run == Path("-d2 x")
+
+
+def test_eval_takes_keywords_for_the_environment(run, capsys):
+    assert acktr("eval", run, "--episodes", 2, "--env-kwargs", "max_episode_steps=3", "--json") == 0
+    assert json.loads(capsys.readouterr().out)["lengths"] == [3, 3]
+
+
+@pytest.mark.parametrize(("visible", "said"), [("0", True), ("", False)])
+def test_a_driver_with_no_gpu_is_pointed_out_in_one_line(visible, said, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(devices, "_NVIDIA_FILES", [tmp_path])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with warnings.catch_warnings(action="default"):
+        assert guarded(lambda: len(devices._select_gpus("auto", everything=False))) == 0
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.startswith("acktr: warning: This machine has an NVIDIA driver") for line in lines] == [True] * said
+
+
+@pytest.mark.parametrize(("device", "calls"), [("auto", 1), ("cpu", 0)])
+def test_a_gpu_gets_deterministic_kernels(device, calls, monkeypatch):
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
+    monkeypatch.setattr(tf.config, "set_visible_devices", Mock())
+    monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", enable := Mock())
+    devices._select_gpus(device, everything=False)
+    assert enable.call_count == calls
+
+
+def test_a_video_that_ffmpeg_could_not_finish_is_an_error(run, tmp_path, monkeypatch, capsys):
+    failing = tmp_path / "ffmpeg"
+    script = 'cat > /dev/null; for last; do :; done; echo half > "${last#file:}"; echo disk full >&2; exit 1'
+    failing.write_text(f"#!/bin/sh\n{script}\n")
+    failing.chmod(0o755)
+    monkeypatch.setattr(imageio_ffmpeg, "get_ffmpeg_exe", lambda: str(failing))
+    assert acktr("play", run, "--video", run / "a.mp4", "--max-steps", 2) == 1
+    assert "(status 1). disk full" in capsys.readouterr().err
+    assert not [path for path in run.iterdir() if "mp4" in path.name]

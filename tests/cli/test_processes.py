@@ -94,3 +94,15 @@ def test_a_new_process_and_the_export_give_the_same_actions(tmp_path):
             cwd=ROOT,
         )
         assert np.abs(np.load(tmp_path / "out.npy") - expected).max() < 1e-5
+
+
+@pytest.mark.parametrize("redirection", ["2>&1 | true", ">&- 2>&- <&-"])
+def test_a_run_trains_on_when_nobody_can_read_its_output(redirection, tmp_path):
+    shell = ["bash", "-c", f'set -o pipefail; "$@" {redirection}', "bash"]
+    status, _, _ = finish(start("train", "CartPole-v1", "--steps", 200, "--out", tmp_path, *SMALL, prefix=shell))
+    assert (status, ACKTR.load(tmp_path).steps, log_problems(tmp_path)) == (0, 200, [])
+
+
+def test_help_on_a_console_that_lacks_some_characters():
+    status, out, _ = finish(start("train", "--help", env={"PYTHONIOENCODING": "ascii"}))
+    assert (status, "--gae-lambda" in out) == (0, True)

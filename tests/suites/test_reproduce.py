@@ -8,9 +8,10 @@ from acktr.cli import batches
 from acktr.cli import job as worker
 from acktr.cli.main import main
 from acktr.config.files import resolve_settings
+from acktr.runs.intervals import confidence_interval
 from acktr.suites.catalogue import SUITES, find_suite, task_of
 from acktr.suites.jobs import ScoredJob
-from acktr.suites.report import confidence_interval, table
+from acktr.suites.report import table
 from acktr.suites.results import History, Result
 from common.commands import log_problems
 
@@ -30,7 +31,7 @@ def started(monkeypatch):
             jobs.append(job)
             job.directory.path.mkdir(parents=True, exist_ok=True)
             preset, seed = job.settings["preset"], job.settings["seed"]
-            result(seed, job.env, seed, preset=preset, steps=job.steps).write(job.result_file)
+            result(seed, job.task, seed, preset=preset, steps=job.steps).write(job.result_file)
         return [], []
 
     monkeypatch.setattr(batches, "run_jobs", pretend)
@@ -39,7 +40,7 @@ def started(monkeypatch):
 
 def test_a_run_is_trained_skipped_extended_and_never_mixed_with_another(tmp_path, capsys):
     command = ["reproduce", "mujoco", "--envs", "reacher", "--seeds", "7", "--out", str(tmp_path)]
-    job = ScoredJob.plan("mujoco", "Reacher-v5", 7, 500, 10**6, tmp_path)
+    job = ScoredJob.plan(find_suite("mujoco"), "mujoco", "Reacher-v5", 7, 500, tmp_path)
     assert main([*command, "--steps", "500"]) == 0
     text = capsys.readouterr().out
     assert text == (tmp_path / "mujoco.md").read_text()
