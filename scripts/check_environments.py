@@ -10,14 +10,14 @@ import warnings
 from pathlib import Path
 
 import gymnasium
-import numpy as np
 
 from acktr.cli.startup import load_tensorflow
 from acktr.envs.atari import register_games
 from acktr.envs.registry import quietly
 
 FAMILIES = ("mujoco", "box2d", "classic_control", "toy_text")
-TINY = {"num_envs": 2, "rollout_steps": 4, "hidden_sizes": [4], "conv_filters": [2, 2, 2], "micro_batches": 1}
+TINY = {"num_envs": 2, "rollout_steps": 4, "hidden_sizes": [4]}
+TINY_CONVOLUTIONS = {"conv_filters": [2, 2, 2], "micro_batches": 1, "cold_steps": 0}
 
 
 def all_ids() -> list[str]:
@@ -40,10 +40,10 @@ def check(env_id: str, path: Path) -> str:
     """Return the preset and the backend that it ran on."""
     from acktr import ACKTR, evaluate
 
-    with ACKTR(env_id, cold_steps=0, **TINY) as agent:
-        before = agent.get_weights()
+    settings = TINY | (TINY_CONVOLUTIONS if env_id.startswith(("ALE/", "CarRacing")) else {})
+    with ACKTR(env_id, **settings) as agent:
         agent.learn(agent.settings.batch_size).save(path)
-        assert not all(map(np.array_equal, before, agent.get_weights())), "the update changed no weight"
+        assert all(each.steps and not each.skipped_steps for each in agent.optimizers.values()), "no step was taken"
         expected = evaluate(agent, 1, max_steps=10)
     with ACKTR.load(path) as loaded:
         assert evaluate(loaded, 1, max_steps=10) == expected, "the loaded agent plays differently"

@@ -14,7 +14,7 @@ from acktr.config.settings import Settings
 from acktr.envs import atari, pixels, pool
 from acktr.envs.base import Envs
 from acktr.envs.layers import is_team
-from acktr.envs.registry import TEAM_FUNCTION, family_of, find_wrapper, quietly
+from acktr.envs.registry import TeamSpec, family_of, find_wrapper, quietly
 from acktr.envs.stacking import StackedEnvs
 from acktr.envs.vector import OnlyMember, VectorEnvs
 from acktr.errors import InputError
@@ -105,8 +105,8 @@ class Recipe:
     def _bare(self, keywords: dict[str, Any]) -> Any:
         if self.is_vector:
             return OnlyMember(gymnasium.make_vec(self.spec.id, 1, **keywords))
-        if str(self.spec.entry_point).endswith(f":{TEAM_FUNCTION}"):
-            return load_env_creator(str(self.spec.entry_point))(**keywords)
+        if isinstance(self.spec, TeamSpec) and callable(self.spec.entry_point):
+            return self.spec.entry_point(**keywords)
         return gymnasium.make(self.spec.id, **{"disable_env_checker": True, **keywords})
 
     def _game_steps(self) -> int | None:

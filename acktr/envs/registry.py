@@ -5,8 +5,9 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import gymnasium
@@ -16,7 +17,9 @@ from acktr.config.keywords import literal_of
 from acktr.envs.atari import register_games
 from acktr.errors import InputError, suggestion
 
-TEAM_FUNCTION = "parallel_env"  # what each of PettingZoo's modules offers
+
+class TeamSpec(EnvSpec):
+    """A parallel environment of PettingZoo's. Its entry point makes all of it."""
 
 
 @contextlib.contextmanager
@@ -29,12 +32,12 @@ def quietly() -> Iterator[None]:
 
 
 def find_spec(env_id: str) -> EnvSpec:
-    """Return the registration of `Name-v0` or `module:Name-v0`, or one for PettingZoo's `package:name_v0`."""
+    """Return the registration of `Name-v0` or `module:Name-v0`, of Gymnasium's or PettingZoo's."""
     module, _, name = env_id.rpartition(":")
-    is_package = module and hasattr(_import(module, env_id), "__path__")
-    is_module = is_package and name.isidentifier() and importlib.util.find_spec(f"{module}.{name}")
-    if is_module and name not in gymnasium.registry and hasattr(_import(f"{module}.{name}", env_id), TEAM_FUNCTION):
-        return EnvSpec(name, f"{module}.{name}:{TEAM_FUNCTION}")
+    if module:
+        _import(module, env_id)
+    if name not in gymnasium.registry and (team := _find_team(module, name)) is not None:
+        return team
     if name not in gymnasium.registry:
         register_games()
     stem, marker, version = name.rpartition("-v")
@@ -54,8 +57,25 @@ def find_spec(env_id: str) -> EnvSpec:
             else "does not exist"
         )
         raise InputError(f"The environment {name} {problem}. Use {newest.id}.")
-    hint = suggestion(name, set(gymnasium.registry) - {name}) or " For your own, give module:Name-v0."
+    hint = (
+        suggestion(name, {*gymnasium.registry, *_registered_teams()} - {name}) or " For your own, give module:Name-v0."
+    )
     raise InputError(f"There is no environment {name!r}.{hint}")
+
+
+def _find_team(package: str, name: str) -> TeamSpec | None:
+    """Look in PettingZoo's registry, and for a module of the package that has a `parallel_env`."""
+    if name in _registered_teams():
+        return TeamSpec(name, functools.partial(sys.modules["pettingzoo"].make, "parallel", name))
+    path = f"{package}.{name}"
+    if hasattr(sys.modules.get(package), "__path__") and name.isidentifier() and importlib.util.find_spec(path):
+        make = getattr(_import(path, path), "parallel_env", None)
+        return make and TeamSpec(name, make)
+    return None
+
+
+def _registered_teams() -> Collection[str]:
+    return getattr(sys.modules.get("pettingzoo"), "parallel_registry", ())
 
 
 def family_of(spec: EnvSpec) -> str:

@@ -17,7 +17,7 @@ from acktr.envs.layers import facts_of, is_envpool
 from acktr.envs.legacy import modernized
 from acktr.envs.processes import ProcessEnvs
 from acktr.envs.recipe import Recipe, only_gymnasium, wrapped
-from acktr.envs.registry import family_of, find_spec
+from acktr.envs.registry import TeamSpec, family_of, find_spec
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.vector import VectorEnvs, check_synchronous
 from acktr.errors import InputError
@@ -124,6 +124,7 @@ class Source:
         if not settings.workers:
             return SerialEnvs(functools.partial(self.make_one, settings), count, lives_end_returns=lives)
         spec = find_spec(self.env_id) if self.env_id else None
+        spec = None if isinstance(spec, TeamSpec) else spec
         make = functools.partial(_make_in_worker, self, settings, spec)
         return ProcessEnvs(make, count, min(settings.workers, count), settings.env_timeout, lives_end_returns=lives)
 

@@ -30,9 +30,9 @@ def test_one_policy_learns_every_agents_part(tmp_path):
 
 
 def test_supersuit_and_the_direct_way_give_the_same_batch():
-    supersuit, spread = pytest.importorskip("supersuit"), pytest.importorskip("mpe2.simple_spread_v3")
+    supersuit, spread = pytest.importorskip("supersuit"), pytest.importorskip("mpe2.simple_spread_v4")
     vector = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(spread.parallel_env(max_cycles=4)), 2)
-    agents = [ACKTR(vector), ACKTR("mpe2:simple_spread_v3", env_kwargs="max_cycles=4", num_envs=2)]
+    agents = [ACKTR(vector), ACKTR("mpe2:simple_spread_v4", env_kwargs="max_cycles=4", num_envs=2)]
     for agent in agents:
         agent.policy.observations.normalizers["0"].update(np.eye(18))
     theirs, ours = (agent.runner.collect(9) for agent in agents)
@@ -45,11 +45,11 @@ def test_supersuit_and_the_direct_way_give_the_same_batch():
 
 
 def test_what_cannot_share_one_policy_is_refused():
-    mpe2 = pytest.importorskip("mpe2.simple_spread_v3")
+    mpe2 = pytest.importorskip("mpe2.simple_spread_v4")
     with pytest.raises(InputError, match=r"take turns. Give its parallel_env\(\)"):
         ACKTR(mpe2.env())
     with pytest.raises(InputError, match="pad_observations_v0 makes them equal"):
-        ACKTR("mpe2:simple_adversary_v3")
+        ACKTR("mpe2:mpe/simple_adversary-v3")
 
 
 def test_asynchronous_pools_are_refused():

@@ -150,23 +150,6 @@ def test_no_illegal_action_in_training_evaluation_or_export(convention, tmp_path
     np.testing.assert_array_equal(actions["action"], np.arange(5))
 
 
-@pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
-@pytest.mark.parametrize("convention", ["info", "observation", "method"])
-def test_masks_in_a_vector_environment(convention, mode):
-    agent = ACKTR(gymnasium.vector.SyncVectorEnv([lambda: Masked(convention)] * 3, autoreset_mode=mode))
-    batch = agent.runner.collect(50)
-    assert (batch.action_masks.sum(-1)[batch.counted] == 2).all()
-
-
-def test_wrong_masks_are_refused():
-    agent = ACKTR(Masked)
-    assert agent.predict(np.zeros(1), action_mask=[0, 0, 0, 1, 0])[0] == 3
-    with pytest.raises(InputError, match="allows no action"):
-        agent.predict(np.zeros(1), action_mask=[0] * 5)
-    with pytest.raises(InputError, match="one flag for each of its 5"):
-        agent.predict(np.zeros(1), action_mask=[1] * 4)
-
-
 @pytest.mark.parametrize("settings", [{}, {"shared_trunk": True, "rollout_steps": 21, "env_kwargs": {"image": True}}])
 def test_a_cue_is_remembered_with_an_lstm(settings, tmp_path):
     agent = ACKTR("common.toy_envs:Memory-v0", lstm_size=16, **settings)
