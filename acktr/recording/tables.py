@@ -2,10 +2,11 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ import pandas as pd
 from acktr.errors import InputError
 
 _DELIMITERS = ",;\t"
-_HEAD_BYTES = 2**16  # in which the header must stand, and which show how numbers are written
+_HEAD_BYTES = 2**16  # in which the header must stand
+_SAMPLE_ROWS = 200  # which show how numbers are written
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([.,]\d{3})+")
 _COMMA_LAST = re.compile(r"[-+−]?[\d.\s'’]*\d,\d+([eE][-+]?\d+)?")
 _POINT_LAST = re.compile(r"[-+−]?[\d,\s'’]*\d\.\d+([eE][-+]?\d+)?")
@@ -109,18 +111,22 @@ def _not_text(path: Path) -> InputError:
 
 def _head(data: bytes, path: Path, required: Sequence[str]) -> _Head:
     raw = data[:_HEAD_BYTES].splitlines(keepends=True)[: None if len(data) < _HEAD_BYTES else -1]
+    lines, preamble = (line.decode("utf-8-sig").rstrip("\r\n") for line in raw), list[str]()
     try:
-        lines = [line.decode("utf-8-sig").rstrip("\r\n") for line in raw]
+        for line in lines:
+            for delimiter in _DELIMITERS:
+                names = [name.strip() for name in next(_split([line], delimiter), [])]
+                if set(required) <= set(map(plain_name, names)):
+                    sample = _split(itertools.islice(lines, _SAMPLE_ROWS), delimiter)
+                    return _Head(preamble, names, delimiter, sum(map(len, raw[: len(preamble) + 1])), list(sample))
+            preamble.append(line)
     except UnicodeDecodeError:
         raise _not_text(path) from None
-    for start, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            cells = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if set(required) <= set(map(plain_name, names)):
-                size = sum(map(len, raw[: start + 1]))
-                return _Head(lines[:start], [name.strip() for name in names], delimiter, size, list(cells)[1:])
     raise InputError(f"{path} has no header line with the columns {', '.join(required)}.")
+
+
+def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _places(names: list[str], wanted: Sequence[str], path: Path) -> dict[str, int]:
@@ -172,7 +178,7 @@ def _unused_rows(
     unused = []
     if len(cells) and not data.endswith((b"\n", b"\r")):
         last = data[-_HEAD_BYTES:].splitlines()[-1].decode(errors="replace")
-        if faulty[-1] or len(next(csv.reader([last], delimiter=head.delimiter))) < len(head.names):
+        if faulty[-1] or len(next(_split([last], head.delimiter))) < len(head.names):
             unused, faulty[-1] = [len(cells) - 1], False
     header = [plain_name(name) for name in head.names if name]
     for index, *row in cells[faulty].itertuples():
