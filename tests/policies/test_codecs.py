@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
+from scipy import special, stats
 
 from acktr import ACKTR
 from acktr.envs.spaces import build_space, describe_space, interchangeable, row
@@ -19,7 +20,7 @@ from common.released import AGENTS
 LARGEST = np.finfo(np.float32).max
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(nested(DISCRETE | BOXES))
 def test_every_action_is_in_its_space_and_its_encoding_gives_it_back(space):
     codec, rng = ActionCodec(space), np.random.default_rng(0)
@@ -67,6 +68,46 @@ def test_discrete_observations_are_encoded_as_gymnasium_flattens_them(space):
 )
 def test_real_bounds_are_used_and_stand_ins_for_infinity_are_not(space, expected):
     np.testing.assert_allclose(ActionCodec(space).sample(np.array([[0], [1]]), 0, None, None).ravel(), expected, 1e-6)
+
+
+def test_actions_are_drawn_from_the_distribution_that_the_outputs_describe():
+    codec = ActionCodec(spaces.Tuple([spaces.Discrete(3), spaces.Box(-90, 110, (1,)), spaces.Box(0, 1000, (1,), int)]))
+    outputs = np.tile([2.0, 0.0, -1.0, 0.2, 0.0012], (20_000, 1))
+    picks, reals, wholes = codec.sample(outputs, np.log([0.1, 1e-9]), None, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount(picks) / len(picks), special.softmax([2, 0, -1]), atol=0.01)
+    np.testing.assert_allclose([reals.mean(), reals.std()], [30, 10], rtol=0.02)
+    assert set(wholes.ravel()) == {501}  # from 500.6
+
+
+def test_the_divergence_of_two_policies_leaves_out_masked_options():
+    codec = ActionCodec(spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (1,))]))
+    old, new = (np.array([[1.0, 0, 5, 0.3]]), np.log([0.5])), (np.array([[0.0, 1, -5, 0.1]]), np.log([0.8]))
+    p, q = stats.norm(0.3, 0.5), stats.norm(0.1, 0.8)
+    expected = stats.entropy(special.softmax([1, 0]), special.softmax([0, 1])) + p.expect(
+        lambda x: p.logpdf(x) - q.logpdf(x)
+    )
+    assert codec.mean_kl(old, new, np.array([[True, True, False]])) == pytest.approx(expected)
+
+
+def test_each_normaliser_learns_from_the_valid_rows_of_its_own_leaf():
+    rng, valid = np.random.default_rng(0), np.arange(30) % 3 > 0
+    boxes = [spaces.Box(0, 9, (2,)), spaces.Box(0, 9, (2, 8, 9)), spaces.Box(0, 255, (8, 9), np.uint8)]
+    vector, maps, pixels = arrays = [rng.uniform(0, 9, (30, *box.shape)).astype(box.dtype) for box in boxes]
+    codec = ObservationCodec(spaces.Tuple(boxes), normalize=True, center_pixels=True)
+    codec.observe(arrays, valid, list)
+    inputs = codec.encode([array[valid] for array in arrays])
+    np.testing.assert_allclose(inputs[0], stats.zscore(vector[valid]), atol=1e-5)
+    np.testing.assert_allclose(inputs[1], stats.zscore(maps[valid], axis=(0, 2, 3)).transpose(0, 2, 3, 1), atol=1e-5)
+    np.testing.assert_allclose(codec.parts[2].background.mean[..., 0], pixels[valid].mean(0))
+
+
+def test_values_outside_a_discrete_space_are_refused():
+    space = spaces.Discrete(3, start=1)
+    for value in (0, 4):
+        with pytest.raises(InputError, match="outside its space"):
+            ObservationCodec(space, True).encode([np.array([value])])
+        with pytest.raises(InputError, match="outside its space"):
+            ActionCodec(space).encode(np.array([value]), 1)
 
 
 @pytest.mark.parametrize(

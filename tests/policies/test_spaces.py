@@ -9,10 +9,12 @@ from scipy import stats
 
 from acktr import ACKTR, evaluate
 from acktr.callbacks import Evaluate
+from acktr.envs.spaces import leaves, nest
 from acktr.errors import InputError
 from acktr.learning.distribution import ActionDistribution
 from acktr.policies.actions import ActionCodec
 from acktr.runs.export import export
+from acktr.runs.export.graph import leaf_names
 from common.toy_envs import Bandit, Masked, Memory
 
 
@@ -34,7 +36,7 @@ def near(action, target, scale):
     return 1 - np.abs(np.asarray(action, float) - target).mean() / scale
 
 
-TASKS = {
+KINDS = {
     "box matrix float64": {
         "observation_space": spaces.Box(-9, 9, (2, 3), np.float64),
         "observe": lambda c, r: c + r.random((2, 3)) / 9,
@@ -75,6 +77,8 @@ TASKS = {
         "action_space": spaces.Box(np.float32([-np.inf, 2]), np.float32([np.inf, np.inf])),
         "reward": lambda c, a: near(a, [c - 2, 4], 1),
     },
+    "board": image((8, 8, 12), 1, np.float32, 1),
+    "act box wide": {"action_space": spaces.Box(0, 3e6, (1,)), "reward": lambda c, a: near(a, 1e6 + 1.5e6 * c, 2e6)},
     "act integer box": {
         "action_space": spaces.Tuple([spaces.Box(-2, 2, (1,), np.int32), spaces.Box(0, 1000, (), np.int64)]),
         "reward": lambda c, a: ((a[0] == -c).all() + near(a[1], 700, 500)) / 2,
@@ -90,15 +94,47 @@ TASKS = {
 }
 
 
+# Only the observation shows the cue, and only the action earns a reward, so one task tests a kind of each.
+PAIRS = [
+    ("box matrix float64", "act box off centre"),
+    ("box scalar int", "act box wide"),
+    ("discrete with start", "act box unbounded"),
+    ("multi-discrete", "act tuple"),
+    ("multi-binary in a tuple", "act dict"),
+    ("image channels last", "act discrete with start"),
+    ("image channels first float", "act multi-binary"),
+    ("board", "act integer box"),
+    ("large image", "act multi-discrete"),
+    ("image and nested vector",),
+]
+
+
+def exported_score(agent, folder, env, episodes):
+    """Return the mean return of the exported model, which gets each episode's real observations."""
+    specs, _ = export(agent, folder)
+    model, total = tf.saved_model.load(folder), 0.0
+    for episode in range(episodes):
+        observation, over = env.reset(seed=1000 + episode)[0], False
+        state = [np.zeros(specs["state"].shape[1])] if "state" in specs else []
+        while not over:
+            arrays = zip(specs.items(), [*leaves(env.observation_space, observation), *state], strict=True)
+            outputs = model.act(**{name: tf.constant(np.array([x]), spec.dtype) for (name, spec), x in arrays})
+            state = [outputs["state"].numpy()[0]] if state else []
+            action = [outputs[name].numpy()[0, ...] for name in leaf_names(env.action_space, "action")]
+            observation, reward, over, _, _ = env.step(nest(env.action_space, action))
+            total += reward
+    return total / episodes
+
+
 def learn_until(agent, target, steps=40_000):
     """Return the score on fresh episodes, after training until it seems reached or the steps are used up."""
     agent.learn(steps, callbacks=Evaluate(2000, episodes=30, stop_at=target))
     return evaluate(agent, 100, seed=1000).mean_return
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_space_is_learnt_saved_and_exported(task, tmp_path):
-    make = lambda: Bandit(**TASKS[task])
+@pytest.mark.parametrize("pair", PAIRS, ids=", ".join)
+def test_space_is_learnt_saved_and_exported(pair, tmp_path):
+    make = lambda: Bandit(**{key: value for kind in pair for key, value in KINDS[kind].items()})
     with ACKTR(make, seed=0) as agent:
         assert evaluate(agent, 100).mean_return < 0.85
         score = learn_until(agent, 0.96)
@@ -107,11 +143,11 @@ def test_space_is_learnt_saved_and_exported(task, tmp_path):
     loaded = ACKTR.load(tmp_path / "agent")
     assert (loaded.observation_space, loaded.action_space) == (agent.observation_space, agent.action_space)
     assert evaluate(loaded, 100, seed=1000, env=make()).mean_return == score
-    assert export(loaded, tmp_path / "model")[1] < 1e-5
+    assert exported_score(loaded, tmp_path / "model", make(), 100) == pytest.approx(score, abs=1e-5)
 
 
 def test_multi_discrete_starts_uniform():
-    agent = ACKTR(lambda: Bandit(**TASKS["act multi-discrete"]))
+    agent = ACKTR(lambda: Bandit(**KINDS["act multi-discrete"]))
     assert agent.update(agent.runner.collect()).entropy == pytest.approx(np.log(24), abs=1e-3)
 
 
@@ -159,11 +195,13 @@ def test_a_cue_is_remembered_with_an_lstm(settings, tmp_path):
         assert (gates.kind, gates.approximation) == ("repeated_dense", "kron_indep")
     agent.save(tmp_path / "agent")
     assert evaluate(ACKTR.load(tmp_path / "agent"), 50).mean_return > 0.9
-    assert "state" in export(agent, tmp_path / "model")[0]
+    assert exported_score(agent, tmp_path / "model", agent.make_env(), 20) > 0.9
 
 
-def test_a_cue_is_not_remembered_without_one():
-    assert 0.35 < evaluate(ACKTR(Memory).learn(10_000), 200).mean_return < 0.65
+def test_the_cue_is_gone_when_it_is_asked_for():
+    env = Memory()
+    lasts = [(env.reset(seed=seed), [env.step(0) for _ in range(5)][-1][0])[1] for seed in range(9)]
+    assert not np.ptp(lasts, axis=0).any()  # so only memory can beat chance
 
 
 def test_the_state_clears_when_an_episode_ends():

@@ -1,0 +1,58 @@
+"""Learns two tasks from other packages with the default settings, and prints each seed's figures.
+
+`maze` needs gymnasium-robotics, and `spread` needs mpe2.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from acktr.cli.startup import load_tensorflow
+
+MAZE, SPREAD = "gymnasium_robotics:PointMaze_UMazeDense-v3", "mpe2:simple_spread_v4"
+EPISODES = 100
+
+
+def maze(seed: int, steps: int) -> dict[str, float]:
+    """Return the success rates that monitor.csv shows early and late, and that of the trained agent."""
+    from acktr import ACKTR, evaluate
+
+    with tempfile.TemporaryDirectory() as folder, ACKTR(MAZE, seed=seed) as agent:
+        agent.learn(steps, out=Path(folder) / "run")
+        logged = pd.read_csv(Path(folder) / "run" / "monitor.csv", skiprows=1)["success"]
+        final = evaluate(agent, EPISODES // 2).success_rate or 0.0
+    tenth = len(logged) // 10
+    return {"first tenth": logged[:tenth].mean(), "last tenth": logged[-tenth:].mean(), "evaluation": final}
+
+
+def spread(seed: int, steps: int) -> dict[str, float]:
+    """Return an agent's mean return under random play and after training, on the same episodes."""
+    from acktr import ACKTR, evaluate
+
+    with ACKTR(SPREAD, seed=seed) as agent:
+        untrained = evaluate(agent, EPISODES, deterministic=False).mean_return  # all actions are equally likely
+        return {"random": untrained, "trained": evaluate(agent.learn(steps), EPISODES).mean_return}
+
+
+TASKS = {"maze": (maze, 200_000), "spread": (spread, 300_000)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--steps", type=int)
+    arguments = parser.parse_args()
+    load_tensorflow()
+    run, steps = TASKS[arguments.task]
+    rows = {}
+    for seed in arguments.seeds:
+        rows[seed] = run(seed, arguments.steps or steps)
+        print(f"seed {seed}:", ", ".join(f"{name} {value:.2f}" for name, value in rows[seed].items()), flush=True)
+    print("mean:", ", ".join(f"{name} {value:.2f}" for name, value in pd.DataFrame(rows).mean(axis=1).items()))
+
+
+if __name__ == "__main__":
+    main()
