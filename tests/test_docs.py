@@ -1,9 +1,11 @@
 import json
 import re
+import shlex
 from dataclasses import asdict, fields
 
 import pytest
 
+from acktr.cli import main
 from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.curvature.settings import KfacSettings
@@ -12,7 +14,7 @@ from common.commands import ROOT
 from scripts import publish_results
 
 
-@pytest.mark.parametrize("page", ["docs/optimizer.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["docs/optimizer.md", "docs/library.md", "docs/experiments.md"])
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S))
@@ -49,3 +51,12 @@ def test_a_changed_preset_is_noticed_even_in_a_setting_that_the_record_lacks():
     settings = asdict(resolve_settings("mujoco", {"gamma": 0.5}))
     del settings["async_critic"]
     assert changed_since({"settings": settings}) == {"gamma": (0.5, 0.993), "async_critic": (False, True)}
+
+
+@pytest.mark.parametrize("page", ["docs/experiments.md", "docs/command-line.md", "docs/paper.md"])
+def test_the_commands_on_a_page_parse(page, monkeypatch):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
+    commands = [shlex.split(line, comments=True) for line in "".join(blocks).splitlines() if line.startswith("acktr ")]
+    for command in main._COMMANDS.values():
+        monkeypatch.setattr(command, "run", lambda arguments: 0)
+    assert {main.main(words[1:]) for words in commands} == {0}

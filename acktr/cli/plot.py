@@ -25,8 +25,9 @@ def run(arguments: argparse.Namespace) -> int:
     plot_curves(curves, arguments.out, arguments.x, arguments.window, arguments.band)
     for curve in curves:
         recent = curve.values[-window_of(curve, arguments.window) :].mean()
+        name = curve.run.label + ("" if curve.run.seed is None else f", seed {curve.run.seed}")
         print(
-            f"{curve.run.env}, {curve.run.label}: {len(curve.values):,} {'episodes' if curve.of_episodes else 'rows'}, "
+            f"{curve.run.env}, {name}: {len(curve.values):,} {'episodes' if curve.of_episodes else 'rows'}, "
             f"{curve.steps[-1]:,.0f} steps, {curve.column} {recent:{',.2f' if abs(recent) >= 0.1 else '.2g'}}"
         )
     print(f"The plot is {arguments.out}")

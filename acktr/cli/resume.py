@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
             return train_as_helper(agent, config)
         with without_chatter():
             agent.runner  # noqa: B018  (an environment that cannot be opened is refused before any log is touched)
-        name = config.env or "The saved environment"
+        name = agent.supply.source.name
         print(f"{name}: resuming {directory.path} at step {agent.steps:,}, with new episodes", file=sys.stderr)
         return train_run(claim, agent, config, devices.flags(arguments) + " --allow-pickle" * arguments.allow_pickle)
 

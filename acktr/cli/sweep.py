@@ -50,9 +50,11 @@ def _planned(arguments: argparse.Namespace) -> list[Job]:
         for env in envs:
             chosen = grids.applied(choice, base.settings) | {"seed": max(seeds)}
             config = train.checked(RunConfig(env, choice.get("steps", base.steps), chosen, base.origin))
-            name, folder = f"{config.env} {grids.name_of(choice)}".strip(), folder_name(str(config.env))
+            if config.env is None:
+                raise InputError(f"No id makes the environment of {base.origin}. Name one to sweep on.")
+            name, folder = f"{config.env} {grids.name_of(choice)}".strip(), folder_name(config.env)
             path = arguments.out / folder / grids.folder_of(choice)
-            jobs.append(Job(name, str(config.env), config.steps, config.settings, path, base.origin))
+            jobs.append(Job(name, config.env, config.steps, config.settings, path, base.origin))
     return [_seeded(job, seed) for seed in seeds for job in jobs]
 
 

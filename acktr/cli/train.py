@@ -37,16 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def checked(config: RunConfig) -> RunConfig:
-    """Check all that can be checked before the slow import. A warm start may take its environment from its agent."""
+    """Check all that can be checked before the slow import."""
     from acktr.envs.sources import Source
 
     if config.origin:
-        saved = agent_file.read(find_agent(Path(config.origin)))
-        config = replace(config, env=config.env or saved.env["id"])
-        if config.env == saved.env["id"] and "env_kwargs" in config.settings:
-            keywords = saved.settings.env_kwargs | config.settings["env_kwargs"]
-            config = replace(config, settings=config.settings | {"env_kwargs": keywords})
-    if config.env is None:
+        config = _with_saved_environment(config, agent_file.read(find_agent(Path(config.origin))))
+    elif config.env is None:
         raise InputError("Name an environment, as in `acktr train CartPole-v1`.")
     family = Source(config.env).family
     if not config.origin:
@@ -55,6 +51,15 @@ def checked(config: RunConfig) -> RunConfig:
     if steps and total and steps > total:
         raise InputError(f"steps ({steps:,}) is more than total_steps ({total:,}), where the schedules reach zero.")
     return config
+
+
+def _with_saved_environment(config: RunConfig, saved: agent_file.SavedAgent) -> RunConfig:
+    """A warm start is on its agent's task unless it names another. `env` stays None if no id alone makes that."""
+    if config.env not in (None, saved.env["id"]):
+        return config
+    keywords = saved.settings.env_kwargs | config.settings.get("env_kwargs", {})
+    settings = config.settings | ({"env_kwargs": keywords} if "env_kwargs" in config.settings else {})
+    return replace(config, env=config.env or (None if saved.env.get("raw") else saved.env["id"]), settings=settings)
 
 
 def new_agent(config: RunConfig, allow_pickle: bool) -> "ACKTR":
@@ -75,17 +80,17 @@ def start(config: RunConfig, arguments: argparse.Namespace) -> int:
     with devices.chosen(arguments), new_agent(config, arguments.allow_pickle) as agent:
         from acktr.runs.training import train_as_helper, train_run
 
-        used = agent.settings
+        used, name = agent.settings, agent.supply.source.name
         config = replace(config, steps=config.steps or default_steps(used))
         if not chief:
             return train_as_helper(agent, config)
-        default = Path("runs", folder_name(f"{config.env}-seed{used.seed}"))
+        default = Path("runs", folder_name(f"{name}-seed{used.seed}"))
         directory = RunDirectory(arguments.out) if arguments.out else RunDirectory.make_new(default)
         with contextlib.closing(Claim(directory)) as claim:
             directory.check_unused()
             origin = f", from {config.origin}" if config.origin else ""
             print(
-                f"{config.env}: preset {used.preset}, {used.num_envs} environments on {used.backend}{origin}, "
+                f"{name}: preset {used.preset}, {used.num_envs} environments on {used.backend}{origin}, "
                 f"into {directory.path}",
                 file=sys.stderr,
             )

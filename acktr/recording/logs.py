@@ -35,7 +35,7 @@ RECENT_EPISODES = 100
 class RunLogs:
     """Opens the logs as they stood at the agent's checkpoint. What was logged later is set aside, as it is redone."""
 
-    def __init__(self, folder: Path, env: str | None, agent: Agent, logged_episodes: int, seconds: float) -> None:
+    def __init__(self, folder: Path, env: str, agent: Agent, logged_episodes: int, seconds: float) -> None:
         keys = dict.fromkeys(agent.settings.info_keys)
         monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, MONITOR_COLUMNS) for key in keys)]
         self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
@@ -127,10 +127,10 @@ class RunLogs:
             file.close()
 
 
-def _monitor_preamble(lines: list[str], env: str | None) -> list[str]:
+def _monitor_preamble(lines: list[str], env: str) -> list[str]:
     """Other toolkits want a first line of JSON. Any title of the user's goes under it."""
     start = header_value(lines, "t_start") or ""
-    env = env or header_value(lines, "env_id")
+    env = header_value(lines, "env_id") or env
     facts = {"t_start": float(start) if re.fullmatch(r"\d+\.?\d*", start) else time.time(), "env_id": env}
     return ["#" + json.dumps(facts | {"toolkit": "acktr"}), *(line for line in lines if "t_start" not in line)]
 

@@ -36,7 +36,7 @@ class Recorder:
     The agent's metadata gains `training_seconds` and `logged_episodes` as they stood at its last checkpoint.
     """
 
-    def __init__(self, claim: Claim, agent: Agent, config: RunConfig, name: str | None) -> None:
+    def __init__(self, claim: Claim, agent: Agent, config: RunConfig, name: str) -> None:
         self._claim, self._agent = claim, agent
         self._config = RunConfig(config.env, config.steps, asdict(agent.settings), config.origin)
         resumed = self._run.checkpoint.exists()

@@ -75,7 +75,9 @@ def parse_table(
     head = _head(data, path, required)
     places = _places(head.names, [*required, *optional], path)
     marks = _decimal_marks(cell for cells in head.sample for cell in cells)
-    cells = _cells(data, head, path, places.values(), "," if marks == {","} else ".", keep_text)
+    as_text = len(marks) > 1  # no one way of reading numbers fits then
+    numeric = () if as_text else places.values()
+    cells = _cells(data, head, path, numeric, "," if marks == {","} else ".", keep_text or as_text)
     marks |= _decimal_marks(text for place in places.values() for text in _texts(cells[place]))
     rows = pd.DataFrame({name: _numbers(cells[place], marks) for name, place in places.items()}, copy=False)
     problems = {f"has no number for {name!r}": ~np.isfinite(rows[name].to_numpy()) for name in required}
@@ -202,19 +204,23 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def _numbers(column: pd.Series, marks: set[str]) -> pd.Series:
+    """A column's own decimal mark goes before the file's, since a spreadsheet may have converted only some."""
     if texts := _texts(column):
+        marks = _decimal_marks(texts) or marks
         values: dict[Any, float] = {text: _number(text, marks) for text in texts}
         return pd.Series([values.get(cell, cell) for cell in column.to_numpy()], dtype=float)
     return column.astype(float)
 
 
 def _number(cell: str, marks: set[str]) -> float:
-    """Return NaN for what is no number, and for a comma whose meaning the file does not settle."""
+    """Return NaN for what is no number, and for a mark whose meaning the file does not settle."""
     cell = re.sub(r"[\s'’]", "", cell).replace("−", "-").lower()
     if marks == {","}:
         cell = cell.replace(".", "").replace(",", ".")
     elif marks == {"."}:
         cell = cell.replace(",", "")
+    elif marks and _GROUPED.fullmatch(cell):
+        return math.nan
     try:
         return _WORDS[cell] if cell in _WORDS else float(cell.removesuffix("%")) / (100 if cell.endswith("%") else 1)
     except ValueError:

@@ -25,7 +25,7 @@ _POINTS = 400
 _COLUMNS = 3
 _MOST_PANELS = 120
 _STYLES = ("-", "--", "-.")  # for when the ten colours are used up
-_TOGETHER = 0.99  # runs that got this share of the longest way count as ending with it
+_TOGETHER = 0.97  # a run of which the mean covers this share is not drawn on alone
 _BANDS: dict[str, tuple[str, Callable[[np.ndarray], tuple[Any, Any]]]] = {
     "range": ("lowest to highest seed", lambda values: (values.min(0), values.max(0))),
     "std": ("± one standard deviation", lambda v: (v.mean(0) - v.std(0, ddof=1), v.mean(0) + v.std(0, ddof=1))),

@@ -28,7 +28,7 @@ def train_run(claim: Claim, agent: ACKTR, config: RunConfig, resume_flags: str =
         return f"To go on: acktr resume {as_word(claim.shown)}{resume_flags}"
 
     try:
-        with contextlib.closing(Recorder(claim, agent, config, config.env)) as recorder:
+        with contextlib.closing(Recorder(claim, agent, config, agent.supply.source.name)) as recorder:
             received = _learn(agent, config, recorder, advice)
     except OSError as error:
         whole = claim.directory.checkpoint.exists()
@@ -77,7 +77,7 @@ def _learn(agent: ACKTR, config: RunConfig, recorder: Recorder | None, advice: C
         def give_up(problem: str) -> None:
             if recorder is not None and bar is not None:
                 bar.display.stop()
-            exit_now(saved(f"{config.env or 'The environment'} failed: {problem}"))
+            exit_now(saved(f"{agent.supply.source.name} failed: {problem}"))
 
         received = stack.enter_context(stopping_on_signals(agent.stop))
         if not agent.settings.workers:  # workers are watched by whoever waits for them

@@ -35,6 +35,7 @@ def read(tmp_path):
         HEADER + BODY.replace("\n", ",,,\n"),
         HEADER + BODY.replace(",", " , ").replace("-", "−"),
         HEADER + SEMICOLONS,
+        HEADER + SEMICOLONS.replace("-1,5", "-1.5").replace("1200,25", "1.20025e3"),
         HEADER + SEMICOLONS.replace("1200", "1.200").replace("2000", "2.000"),
         HEADER + SEMICOLONS.replace("1200", "1\u00a0200"),
         HEADER + BODY.replace("1200.25", '"1,200.25"').replace("2000", '"2,000"'),
@@ -64,7 +65,8 @@ def test_headers_with_spaces_truth_values_and_empty_cells(read):
     [
         ("title\nr,l,t\n1,2,3\n\noops,2,4\n", "line 5, has no number for 'r'"),
         ("r;l;t\n1,200;2;3\n", "line 2"),
-        ("r;l;t\n1,5;2;3.5\n", "line 2"),
+        ("r;l;t\n1,5;2;3\n2.5;2;4\n", "line 2"),
+        ("r;l;t\n1.5;1.200;2,5\n", "no number for 'l'"),
         ("r,l,t\n1,5,2,3\n", "line 2, has more cells"),
         ("r,l,t\n" + "1,2,3\n" * 20_000 + "1,2,3,4,5,6\n", "line 20001"),
         ("r,l,t,x\n1,2,3,many\n", "no number for 'x'"),
