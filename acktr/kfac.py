@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Checkpointable, prefixed, section
-from acktr.compute.undo import Undo, remember
+from acktr.compute.undo import Undo, remember, together
 from acktr.compute.variables import Variable, backing, checked_variables
-from acktr.curvature.averages import RunningAverages
 from acktr.curvature.distributions import Bernoulli, Categorical, Distribution, Normal
+from acktr.curvature.estimator import Estimator
 from acktr.curvature.graph.collection import LayerCollection
 from acktr.curvature.graph.records import Record
 from acktr.curvature.graph.search import find_records, register_layers, register_records
@@ -21,7 +21,6 @@ from acktr.curvature.graph.subgraph import SubGraph
 from acktr.curvature.graph.tracing import Objective
 from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.probe import Measurement, Probe
-from acktr.curvature.refresh import Refresher
 from acktr.curvature.rules import adapted_damping
 from acktr.curvature.settings import DampingAdaptation, KfacSettings
 from acktr.curvature.stepper import Move, Stepper
@@ -78,13 +77,13 @@ class KfacOptimizer(Checkpointable):
         self.steps = 0  # taken, not counting the skipped ones
         self.skipped_steps = 0
         self._adapted_damping: float | None = None
-        self._shapes_checked = False
-        replicas = Replicas()
-        self._alone = replicas.strategy is None
+        replicas, chosen = Replicas(), self.settings
+        # Whether a step without statistics or refresh needs the host for nothing, and so can be one call.
+        needs_host = replicas.strategy or chosen.micro_batches > 1 or chosen.solves_step or chosen.adapt_damping
+        self._one_call = not (needs_host or chosen.jit_compile)
         device = replicas.devices[0] or backing(self.variables[0]).device
         self._probe = Probe(objective, self.variables, self.settings, replicas)
-        self._averages = RunningAverages(self.settings.stats_decay)
-        self._refresher = Refresher(self.settings.async_refresh, replicas, device)
+        self._estimator = Estimator(self._probe, self.settings, replicas, device)
         self._stepper = Stepper(self.variables, self.settings, self._probe, device)
 
     def step(
@@ -99,20 +98,19 @@ class KfacOptimizer(Checkpointable):
             raise RuntimeError(
                 "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
             )
-        due = self.steps % self.settings.stats_period == 0
-        with_statistics = (due if statistics is None else statistics) or not self._averages.estimates
-        if not (with_statistics or self._probe.blocks):  # restored between two such steps
+        if self._estimator.restored:
             self._probe.find_blocks(batch, mask)
-        refresh = not self._refresher.basis or (self.steps >= self._refresher.due if refresh is None else refresh)
+            self._estimator.fit_to_blocks()
+        statistics, refresh = self._estimator.orders(self.steps, statistics, refresh)
         waited, rho = 0.0, math.nan
-        if with_statistics or refresh or not self._is_plain():
-            measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, with_statistics)
+        if statistics or refresh or not self._one_call or self.steps < self.settings.cold_steps:
+            measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, statistics)
             move, waited, rho = self._full_step(measured, refresh) if measured.finite else (Move(False), waited, rho)
             loss, aux = measured.loss, measured.aux
             if not move.finite:
                 self._probe.undo(measured)
         else:
-            move, loss, aux = self._stepper.plain_step(batch, self._refresher.basis, self.damping, self.steps)
+            move, loss, aux = self._stepper.plain_step(batch, self._estimator.basis, self.damping, self.steps)
         damping = self.damping
         if move.finite:
             self.steps += 1
@@ -141,7 +139,7 @@ class KfacOptimizer(Checkpointable):
 
     def restore_point(self) -> Undo:
         """Return a function that puts back everything but the weights, as it is now. It copies no array."""
-        return remember(self, self._averages, self._refresher, self._stepper)
+        return together(remember(self, self._stepper), self._estimator.restore_point())
 
     @property
     def damping(self) -> float:
@@ -155,20 +153,17 @@ class KfacOptimizer(Checkpointable):
 
     def get_stats(self) -> dict[str, VariableStats]:
         """Return each variable's covariances by its name. Before the first step there are none."""
-        if not (self._probe.blocks and self._averages.estimates):
+        if not (self._probe.blocks and self._estimator.averages.estimates):
             return {}
-        return variable_stats(self._probe.blocks, unique_names(self.variables), self._averages.snapshot())
+        return variable_stats(self._probe.blocks, unique_names(self.variables), self._estimator.averages.snapshot())
 
     def get_state(self) -> dict[str, np.ndarray]:
         """Return everything but the weights and the settings. A decomposition in flight is waited for."""
-        counters = {"steps": self.steps, "skipped": self.skipped_steps, "refresh_due": self._refresher.due}
+        counters = {"steps": self.steps, "skipped": self.skipped_steps, "adapted_damping": self._adapted_damping or 0.0}
         return {
-            **prefixed("counters", {**counters, "adapted_damping": self._adapted_damping or 0.0}),
+            **prefixed("counters", counters),
             **prefixed("velocity", {str(index): tensor for index, tensor in enumerate(self._stepper.velocity)}),
-            **prefixed("statistics", self._averages.estimates),
-            **prefixed("statistics_weight", self._averages.weights),
-            **prefixed("basis", self._refresher.basis),
-            **prefixed("pending_basis", self._refresher.pending_result()),
+            **self._estimator.get_state(),
         }
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
@@ -180,18 +175,14 @@ class KfacOptimizer(Checkpointable):
             raise ValueError(f"The state is for variables of shapes {[a.shape for a in velocity]}, not {shapes}.")
         counters = section("counters", state)
         self.steps, self.skipped_steps = int(counters["steps"]), int(counters["skipped"])
-        self._refresher.due = int(counters["refresh_due"])
         self._adapted_damping = float(counters["adapted_damping"]) if self.settings.adapt_damping else None
         self._stepper.set_velocity(velocity)
         self._stepper.forget_step()
-        self._averages.estimates = section("statistics", state)
-        self._averages.weights = {name: float(weight) for name, weight in section("statistics_weight", state).items()}
-        self._refresher.restore(section("basis", state), section("pending_basis", state))
-        self._shapes_checked = False
+        self._estimator.set_state(state)
 
     def close(self) -> None:
         """Stop the worker thread. Another step starts it again."""
-        self._refresher.close()
+        self._estimator.refresher.close()
 
     def __enter__(self) -> Self:
         return self
@@ -199,29 +190,18 @@ class KfacOptimizer(Checkpointable):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _is_plain(self) -> bool:
-        """Whether a step without statistics or refresh needs the host for nothing, and so can be one call."""
-        settings = self.settings
-        simple = settings.micro_batches == 1 and not (
-            settings.solves_step or settings.adapt_damping or settings.jit_compile
-        )
-        return simple and self._alone and self._shapes_checked and self.steps >= settings.cold_steps
-
     def _full_step(self, measured: Measurement, refresh: bool) -> tuple[Move, float, float]:
         """Return the move, the seconds spent on the refresh, and ρ."""
-        self._check_restored_shapes()
-        self._averages.update(measured.statistics)
+        estimator = self._estimator
+        estimator.update(measured)
         if self.steps < self.settings.cold_steps:
             return self._stepper.cold_step(measured, self.steps), 0.0, math.nan
-        waited = self._refresh() if refresh else 0.0
-        move = self._stepper.natural_step(measured, self._refresher.basis, self.damping, self.steps)
-        return move, waited, self._adapt_damping(measured, move)
-
-    def _refresh(self) -> float:
-        if not self._refresher.basis:
+        if not estimator.basis:
             self._stepper.set_velocity(None)  # the cold steps' velocity is in other units
-        self._refresher.due = self.steps + int(self.settings.value("refresh_period", self.steps))
-        return self._refresher.refresh(self._probe.blocks, self._averages, self.damping)
+        waited = estimator.refresh(self.steps, self.damping) if refresh else 0.0
+        estimator.correct(measured, self.steps + self.skipped_steps)
+        move = self._stepper.natural_step(measured, estimator.basis, self.damping, self.steps)
+        return move, waited, self._adapt_damping(measured, move)
 
     def _adapt_damping(self, measured: Measurement, move: Move) -> float:
         """Return ρ, if this step adapts the damping."""
@@ -232,11 +212,3 @@ class KfacOptimizer(Checkpointable):
         floor = self.settings.l2_coefficient
         self._adapted_damping = adapted_damping(self.damping, change, move.predicted_change, rule, floor)
         return change / move.predicted_change if move.predicted_change else math.nan
-
-    def _check_restored_shapes(self) -> None:
-        restored = {name: estimate.shape for name, estimate in self._averages.estimates.items()}
-        if not self._shapes_checked and restored and restored != self._probe.shapes:
-            raise ValueError(
-                "The restored statistics are for other blocks. Use the model and settings that saved them."
-            )
-        self._shapes_checked = True

@@ -93,8 +93,8 @@ def test_statistics_are_on_the_host_and_the_step_on_the_models_device():
     objective = lambda x: (tf.reduce_mean(model(x) ** 2), kfac.Normal(model(x)))
     optimizer = kfac.KfacOptimizer(objective, model.trainable_variables, learning_rate=0.1, **IMMEDIATE)
     optimizer.step(np.ones((4, 3), np.float32))
-    assert all(isinstance(array, np.ndarray) for array in optimizer._averages.estimates.values())
-    on_device = [*optimizer._stepper.velocity, *optimizer._refresher.basis.values()]
+    assert all(isinstance(array, np.ndarray) for array in optimizer._estimator.averages.estimates.values())
+    on_device = [*optimizer._stepper.velocity, *optimizer._estimator.basis.values()]
     assert {tensor.backing_device.rpartition("device:")[2] for tensor in on_device} == {"CPU:2"}
 
 

@@ -96,11 +96,16 @@ def test_a_subsample_gives_the_statistics_and_the_whole_batch_the_gradient():
     np.testing.assert_allclose(report.aux, before)
 
 
-def test_a_convolution_may_take_its_input_factor_from_fewer_examples():
-    kernel, x = random_variable(1, 1, 2, 1), normal(5, 3, 3, 2)
-    optimizer = solved(lambda _, x: tf.nn.conv2d(x, kernel, 1, "SAME"), [kernel], x, conv_stats_examples=2)[2]
-    rows = x[:2].reshape(-1, 2)
-    np.testing.assert_allclose(next(iter(optimizer.get_stats().values())).fprop[0], rows.T @ rows / 18)
+def test_a_convolution_may_take_its_input_factor_from_a_few_random_examples():
+    kernel, x = random_variable(1, 1, 6, 1), np.tile(np.eye(6)[:, None, None], (1, 2, 2, 1))
+    predict = lambda _, x: tf.nn.conv2d(x, kernel, 1, "SAME")
+    optimizer, seen = solved(predict, [kernel], x, conv_stats_examples=2, stats_decay=0.0)[2], np.zeros(6)
+    for _ in range(20):
+        optimizer.step(x)
+        shares = np.diag(next(iter(optimizer.get_stats().values())).fprop[0])
+        assert sorted(shares) == [0] * 4 + [0.5] * 2
+        seen += shares
+    assert seen.all()
 
 
 @pytest.mark.parametrize(("name", "pieces"), [("conv", 4), ("mlp_qmodel", 4), ("adaptive_damping", 3)])
@@ -447,6 +452,51 @@ def test_the_whole_state_saves_and_restores(tmp_path, through, pause):
     np.testing.assert_array_equal(flat(restored.get_weights()), flat(model.get_weights()))
 
 
+@pytest.mark.parametrize("settings", [{}, {"eigenvalue_correction": True}])
+def test_the_periods_that_it_chose_and_the_corrections_are_restored_too(settings):
+    (model, optimizer), (restored, successor) = (classifier(learning_rate=0.1, **settings) for _ in range(2))
+    run(optimizer, 0, 43)
+    restored.set_weights(model.get_weights())
+    successor.set_state(optimizer.get_state())
+    run(optimizer, 43, 60)
+    run(successor, 43, 60)
+    np.testing.assert_array_equal(flat(restored.get_weights()), flat(model.get_weights()))
+
+
+def test_a_layer_that_had_a_generic_block_when_it_was_saved_starts_afresh():
+    first, second, x = random_variable(3, 2), random_variable(2, 2), normal(5, 3)
+
+    def objective(x, layers, generic=False):
+        if generic:
+            layers.register_generic(first, len(x))
+        return tf.reduce_mean((x @ first @ second) ** 2), kfac.Normal(x @ first @ second)
+
+    settings = {"learning_rate": 0.1, "cold_steps": 0, "stats_period": 5, "refresh_period": 5}
+    old = kfac.KfacOptimizer(lambda x, layers: objective(x, layers, True), [first, second], **settings)
+    new = kfac.KfacOptimizer(objective, [first, second], **settings)
+    loss = old.step(x).loss
+    new.set_state(old.get_state())
+    with pytest.warns(UserWarning, match="start afresh"):
+        assert [new.step(x).loss for _ in range(3)][-1] < loss
+    weights = [new.get_state()[f"statistics_weight/{name}"] for name in ("0.input", "1.input")]
+    assert weights == [1, 1.95]
+
+
+def test_costly_factors_are_renewed_less_often_unless_a_period_is_given():
+    def counts(width, **settings):
+        kernel, x = random_variable(width, 2), normal(4, width)
+        objective = lambda x: (tf.reduce_mean((x @ kernel) ** 2), kfac.Normal(x @ kernel))
+        optimizer = kfac.KfacOptimizer(objective, [kernel], learning_rate=0.1, stats_decay=1.0, **settings)
+        optimizer.step(x)
+        optimizer.set_state({**optimizer.get_state(), "counters/steps": 2000})  # past the first, frequent ones
+        refreshes = sum(optimizer.step(x).wait_seconds > 0 for _ in range(100))
+        return optimizer.get_state()["statistics_weight/0.input"] - 1, refreshes
+
+    (statistics, narrow), (_, wide) = counts(2), counts(200)
+    assert 20 > statistics >= narrow > 3 * wide > 0
+    assert counts(200, stats_period=2, refresh_period=25) == (50, 4)
+
+
 def test_a_state_for_other_blocks_is_refused():
     (_, optimizer), (_, other) = classifier(learning_rate=0.1), classifier(learning_rate=0.1, separate_bias=True)
     run(optimizer, 0, 1)
@@ -467,6 +517,7 @@ def test_a_state_for_other_blocks_is_refused():
         ({"momentum_type": "qmodel_fixedmu", "learning_rate": 0.1}, "Leave out learning_rate"),
         ({"learning_rate": 0.1, "qmodel_rescale": 0.5}, "for the qmodel"),
         ({"learning_rate": 0.1, "damping": 0}, "damping must be above 0"),
+        ({"learning_rate": 0.1, "eigenvalue_correction": True, "damping_mode": "factored"}, "Leave out damping_mode"),
         ({"learning_rate": np.nan}, "learning_rate must be"),
         ({"learning_rate": 0.1, "approximations": {"dens": "kron"}}, "Did you mean 'dense'"),
     ],

@@ -11,6 +11,7 @@ import tensorflow as tf
 from acktr import kfac
 from common.probing import PLAIN, random_variable
 
+FILES = ("kfac.py", "estimator.py", "averages.py", "corrections.py", "refresh.py", "stepper.py", "probe.py")
 X = np.random.default_rng(0).normal(size=(4, 5, 3))
 
 
@@ -85,7 +86,7 @@ def interrupted(action, line):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith(("kfac.py", "averages.py", "refresh.py", "stepper.py", "probe.py")):
+        if not frame.f_code.co_filename.endswith(FILES):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -102,7 +103,7 @@ def interrupted(action, line):
 
 
 def test_a_restore_point_undoes_a_step_that_was_interrupted_at_any_line():
-    settings = {"cold_steps": 1, "refresh_period": 1}
+    settings = {"cold_steps": 1, "refresh_period": 1, "eigenvalue_correction": True}
     (kernel, optimizer), (expected, untouched) = regression(**settings), regression(**settings)
     for step, x in enumerate(X):
         orders = {"statistics": False, "refresh": False} if step == 3 else {}

@@ -19,3 +19,8 @@ def signature(tensor: tf.Tensor) -> tuple[int, tuple[int, ...]]:
 def variables_in(graph: tf.Graph) -> list[tf.Variable]:
     """Return the variables that the graph being traced has used so far."""
     return list(graph._watched_variables)  # the public `graph.variables` is filled only when tracing ends
+
+
+def body_of(call: tf.Operation) -> tf.Graph:
+    """Return the graph of the nested function that the op calls."""
+    return call.graph._get_function(call.get_attr("f").name).graph

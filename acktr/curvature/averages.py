@@ -28,5 +28,8 @@ class RunningAverages:
                 estimate += total * (1 / (weight * count))
                 self.estimates[name] = estimate
 
+    def restore(self, estimates: Arrays, weights: Mapping[str, float]) -> None:
+        self.estimates, self.weights = estimates, {name: float(weights[name]) for name in estimates}
+
     def snapshot(self) -> Arrays:
         return {name: estimate.copy() for name, estimate in self.estimates.items()}

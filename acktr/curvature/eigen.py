@@ -17,7 +17,7 @@ def checked_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def diagonal_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A solver that cannot fail: it ignores everything off the diagonal."""
-    return matrix.diagonal().copy(), np.eye(len(matrix), dtype=matrix.dtype)
+    return np.linalg.diagonal(matrix).copy(), np.zeros_like(matrix) + np.eye(matrix.shape[-1], dtype=matrix.dtype)
 
 
 def decompose(blocks: Sequence[Block], statistics: Arrays, damping: float, eigh: Eigensolver = checked_eigh) -> Arrays:

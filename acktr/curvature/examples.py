@@ -1,6 +1,8 @@
 """Which rows of a tensor belong to which example, and which examples count."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow as tf
 
@@ -72,6 +74,7 @@ class Examples:
     size: int
     dtype: tf.DType
     mask: tf.Tensor | None = None
+    lots: tf.Tensor | None = None  # a random number for each example, unless they are in random order already
 
     def rows(self, tensor: tf.Tensor, width: int, steps_outside: int) -> tf.Tensor:
         """Return the tensor as [N, rows per example, width], with the rows in order of time."""
@@ -80,6 +83,10 @@ class Examples:
         if steps_outside > 1:
             tensor = tf.transpose(tf.reshape(tensor, [steps_outside, self.size, -1]), [1, 0, 2])
         return tf.reshape(tensor, [self.size, -1, width])
+
+    def joined(self, tensors: Sequence[tuple[tf.Tensor, Any]], width: int) -> tf.Tensor:
+        """Return the rows of several (tensor, use) pairs, one use after another."""
+        return tf.concat([self.rows(tensor, width, use.steps_outside) for tensor, use in tensors], 1)
 
     def from_rows(self, rows: tf.Tensor, like: tf.Tensor, steps_outside: int) -> tf.Tensor:
         """Undo `rows`."""
@@ -108,8 +115,12 @@ class Examples:
         weights = self.weights(rows.shape[1])
         return tf.reduce_sum(weights) * tf.cast(tf.shape(rows)[1] // tf.shape(weights)[1], self.dtype)
 
-    def head(self, size: int | None) -> "Examples":
-        """Return the first `size` examples."""
-        if size is None or size >= self.size:
-            return self
-        return Examples(size, self.dtype, None if self.mask is None else self.mask[:size])
+    def reached(self, signals: Sequence[tf.Tensor]) -> "Examples":
+        """Return these examples without the rows at which every signal is zero, as it is at padding."""
+        mask = tf.reduce_any([tf.reduce_any(self.masked(rows) != 0, 2) for rows in signals], 0)
+        return replace(self, mask=mask if mask.shape[1] else tf.reduce_any(mask, 1))
+
+    def sample(self, size: int) -> tuple["Examples", tf.Tensor]:
+        """Return `size` random examples, and their positions."""
+        chosen = tf.range(size) if self.lots is None else tf.math.top_k(self.lots, size).indices
+        return Examples(size, self.dtype, None if self.mask is None else tf.gather(self.mask, chosen)), chosen

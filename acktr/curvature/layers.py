@@ -41,6 +41,8 @@ class LinearUse:
     outputs: tf.Tensor
     steps_outside: int = 1  # T if time is outside the batch axis
     geometry: Any = None  # of a convolution
+    groups: int = 1  # equal parts of the inputs and outputs that do not mix
+    swapped: tuple[int, int] | None = None  # the kernel's last two axes, if they are outputs × inputs
 
     @property
     def width(self) -> int:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from acktr.compute.variables import Variable
 from acktr.curvature.blocks.block import Block
 from acktr.curvature.blocks.series import SeriesBlock
 from acktr.curvature.graph.collection import LayerCollection
+from acktr.curvature.graph.loops import unrolled
 from acktr.curvature.graph.tracing import Objective, Trace, compute_dtype
 from acktr.curvature.settings import KfacSettings
 
@@ -33,6 +34,11 @@ class Measurement:
     finite: bool
     rounds: list[list[Piece]]
     state_before: list[tuple[tf.Variable, tf.Tensor]]  # what the objective itself changes, such as moving averages
+
+    @property
+    def sampled_share(self) -> float:
+        """The share of the batch that the first piece holds."""
+        return len(self.rounds[0][0].rows) / sum(len(pieces[0].rows) for pieces in self.rounds)
 
 
 class Probe:
@@ -50,6 +56,8 @@ class Probe:
         self._state_before: list[tuple[tf.Variable, tf.Tensor]] = []
         self._with_statistics = self._compile(functools.partial(self._trace_gradient, True))
         self._without_statistics = self._compile(functools.partial(self._trace_gradient, False))
+        self._corrections = self._compile(self._trace_corrections)
+        self._corrected_shapes: dict[str, tuple[int, ...]] = {}
         self._loss = self._compile(self._trace_loss)
         self._products = self._compile(self._trace_products)
 
@@ -66,7 +74,7 @@ class Probe:
         (*gradient, scalars, packed), outputs = summed(self._replicas, functions, arguments)
         (loss, gradient_check), packed = np.asarray(scalars), np.asarray(packed)
         finite = bool(np.isfinite(loss + gradient_check) and np.isfinite(packed).all())
-        statistics = self._unpack(packed) if with_statistics else {}
+        statistics = _unpack(packed, self.shapes) if with_statistics else {}
         aux = join([piece for pieces in rounds for piece in pieces], outputs)
         return Measurement(float(loss), gradient, statistics, aux, finite, rounds, self._state_before)
 
@@ -80,8 +88,9 @@ class Probe:
         _assign(list(zip(self._state.values(), before, strict=False)))  # later traces may have found more
 
     def find_blocks(self, batch: tuple[Any, ...], mask: Any) -> None:
-        """Trace the objective with statistics, and change nothing."""
-        self.undo(self.measure(batch, mask, 0))
+        """Trace the objective with statistics if that has not been done, and change nothing."""
+        if not self.blocks:
+            self.undo(self.measure(batch, mask, 0))
 
     def undo(self, measurement: Measurement) -> None:
         """Take back what the objective changed."""
@@ -103,6 +112,14 @@ class Probe:
         packed = np.asarray(packed, np.float64)
         return packed[:4].reshape(2, 2) / max(packed[4], 1)
 
+    def corrections(self, measurement: Measurement, basis: Any, step: int) -> dict[str, tuple[np.ndarray, float]]:
+        """Return the sums and counts of each example's squared gradient in the basis, on the same batch."""
+        rounds = [pieces for pieces in measurement.rounds if pieces[0].with_statistics]
+        arguments = [[(b, mask, seed, basis) for b, mask, _, seed, _ in each] for each in self._arguments(rounds, step)]
+        with self._replaying(measurement):
+            (packed,), _ = summed(self._replicas, [self._corrections] * len(arguments), arguments)
+        return _unpack(np.asarray(packed), self._corrected_shapes)
+
     def _arguments(self, rounds: list[list[Piece]], step: int) -> list[list[tuple[Any, ...]]]:
         """Give each piece its share of the mean over all workers, and a seed that no other piece has."""
         replicas = self._replicas
@@ -111,15 +128,19 @@ class Probe:
         def arguments(piece: Piece) -> tuple[Any, ...]:
             entropy = [self._settings.seed, step, replicas.worker, int(piece.rows[0])]
             seed = np.random.SeedSequence(entropy).generate_state(2).view(np.int32)
-            return piece.batch, piece.mask, np.array(len(piece.rows) / size, self._dtype.as_numpy_dtype), seed
+            draws = self._settings.conv_stats_examples and rounds[-1][0].with_statistics  # else it is a random sample
+            lots = np.random.default_rng(entropy).random(len(piece.rows), np.float32) if draws else None
+            return piece.batch, piece.mask, np.array(len(piece.rows) / size, self._dtype.as_numpy_dtype), seed, lots
 
         return [[arguments(piece) for piece in pieces] for pieces in rounds]
 
     def _compile(self, function: Callable[..., Any]) -> Any:
         return self._replicas.spread(Compiled(function, jit_compile=self._settings.jit_compile))
 
-    def _trace(self, batch: Any, mask: Any) -> Trace:
-        trace = Trace(self._objective, self._variables, LayerCollection(self._settings.approximations), batch, mask)
+    def _trace(self, batch: Any, mask: Any, lots: Any = None, *, unroll: bool = False) -> Trace:
+        with unrolled() if unroll else nullcontext():
+            layers = LayerCollection(self._settings.approximations)
+            trace = Trace(self._objective, self._variables, layers, batch, mask, lots)
         for variable in variables_in(trace.loss.graph):
             if not variable.trainable and id(variable) not in self._state:
                 self._state[id(variable)] = variable
@@ -127,8 +148,8 @@ class Probe:
                     self._state_before.append((variable, variable.read_value()))
         return trace
 
-    def _trace_gradient(self, with_statistics: bool, batch: Any, mask: Any, share: tf.Tensor, seed: tf.Tensor) -> Any:
-        trace = self._trace(batch, mask)
+    def _trace_gradient(self, with_statistics: bool, batch: Any, mask: Any, share: Any, seed: Any, lots: Any) -> Any:
+        trace = self._trace(batch, mask, lots, unroll=with_statistics)
         plan = trace.plan(self._settings) if with_statistics else None
         gradient = [share * tensor for tensor in trace.gradient()]
         check = tf.add_n([tf.reduce_sum(tensor) for tensor in gradient])
@@ -143,23 +164,20 @@ class Probe:
             raise ValueError(
                 "A series block needs sequences of one length. Pad them and pass a mask, or use kron_indep."
             )
-        # A batch of another shape can read differently, as one example does. What it lacks counts for nothing.
-        parts = []
-        for name, shape in self.shapes.items():
-            fits = name in statistics and statistics[name][0].shape == shape
-            total, count = statistics[name] if fits else (tf.zeros(shape, self._dtype), tf.zeros([], self._dtype))
-            parts += [tf.reshape(total, [-1]), count[None]]
-        return [*gradient, scalars, tf.concat(parts, 0)], trace.aux
+        return [*gradient, scalars, _pack(statistics, self.shapes, self._dtype)], trace.aux
 
-    def _unpack(self, packed: np.ndarray) -> dict[str, tuple[np.ndarray, float]]:
-        statistics, start = {}, 0
-        for name, shape in self.shapes.items():
-            end = start + math.prod(shape)
-            statistics[name] = (packed[start:end].reshape(shape), float(packed[end]))
-            start = end + 1
-        return statistics
+    def _trace_corrections(self, batch: Any, mask: Any, seed: tf.Tensor, basis: Any) -> Any:
+        trace = self._trace(batch, mask, unroll=True)
+        plan = trace.plan(self._settings)
+        known = {(block.corrected, block.factors) for block in self.blocks}
+        for block in plan.blocks:
+            if (block.corrected, block.factors) not in known:
+                plan.corrections.pop(block.corrected, None)
+        moments = trace.statistics(plan, self._settings.estimation_mode, seed, basis)
+        self._corrected_shapes = self._corrected_shapes or {name: tuple(s.shape) for name, (s, _) in moments.items()}
+        return [_pack(moments, self._corrected_shapes, self._dtype)], None
 
-    def _trace_loss(self, batch: Any, mask: Any, share: tf.Tensor, seed: tf.Tensor) -> Any:
+    def _trace_loss(self, batch: Any, mask: Any, share: tf.Tensor, *_: Any) -> Any:
         return [share * tf.cast(self._trace(batch, mask).loss, self._dtype)], None
 
     def _trace_products(self, batch: Any, mask: Any, first: list[tf.Tensor], second: list[tf.Tensor]) -> Any:
@@ -177,6 +195,26 @@ class Probe:
             yield
         finally:
             _assign(after)
+
+
+def _pack(moments: dict[str, Any], shapes: dict[str, tuple[int, ...]], dtype: tf.DType) -> tf.Tensor:
+    """Return each sum and its count in one vector."""
+    parts = [tf.zeros([0], dtype)]
+    for name, shape in shapes.items():
+        # A batch of another shape can read differently, as one example does. What it lacks counts for nothing.
+        fits = name in moments and moments[name][0].shape == shape
+        total, count = moments[name] if fits else (tf.zeros(shape, dtype), tf.zeros([], dtype))
+        parts += [tf.reshape(total, [-1]), count[None]]
+    return tf.concat(parts, 0)
+
+
+def _unpack(packed: np.ndarray, shapes: dict[str, tuple[int, ...]]) -> dict[str, tuple[np.ndarray, float]]:
+    moments, start = {}, 0
+    for name, shape in shapes.items():
+        end = start + math.prod(shape)
+        moments[name] = (packed[start:end].reshape(shape), float(packed[end]))
+        start = end + 1
+    return moments
 
 
 def _assign(values: list[tuple[tf.Variable, tf.Tensor]]) -> None:

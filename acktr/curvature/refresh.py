@@ -30,7 +30,6 @@ class Refresher:
         self._pending: Future[Arrays] | None = None
         self._warned = False
         self.basis: dict[str, tf.Tensor] = {}
-        self.due = 0  # the step of the next refresh
 
     def refresh(self, blocks: Sequence[Block], averages: RunningAverages, damping: float) -> float:
         """Return the seconds spent waiting."""
@@ -51,8 +50,9 @@ class Refresher:
 
     def restore(self, basis: Arrays, pending: Arrays) -> None:
         self.basis = self._to_device(basis)
-        self._pending = Future()
-        self._pending.set_result(pending)
+        done: Future[Arrays] = Future()
+        done.set_result(pending)
+        self._pending = done
 
     def close(self) -> None:
         self._queue.close()

@@ -27,7 +27,7 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
 }
 _SCHEDULED = ("learning_rate", "damping", "momentum", "norm_constraint", "refresh_period")
 _OPTIONAL = {"learning_rate", "momentum", "norm_constraint", "cold_learning_rate", "cold_max_norm"}
-_OPTIONAL |= {"stats_examples", "conv_stats_examples"}
+_OPTIONAL |= {"stats_examples", "conv_stats_examples", "stats_period", "refresh_period"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +64,14 @@ class KfacSettings:
     cold_steps: int = 5
     cold_learning_rate: float | None = None
     cold_max_norm: float | None = 0.5
-    refresh_period: Schedule = 5
+    refresh_period: Schedule | None = None
     async_refresh: bool = True
+    eigenvalue_correction: bool = False
+    skip_padding: bool = False
     separate_bias: bool = False
     channel_factorization: bool = False
     max_factor_size: int = 4096
-    stats_period: int = 1
+    stats_period: int | None = None
     stats_examples: int | None = None
     conv_stats_examples: int | None = None
     micro_batches: int = 1
@@ -105,6 +107,8 @@ class KfacSettings:
             raise InputError(f"momentum_type={self.momentum_type!r} needs a learning_rate. Try 0.01.")
         elif self.qmodel_rescale != 1:
             raise InputError("qmodel_rescale is for the qmodel momentum types. Set learning_rate instead.")
+        if self.eigenvalue_correction and self.damping_mode == "factored":
+            raise InputError("eigenvalue_correction leaves no factors to damp. Leave out damping_mode.")
         if self.adapt_damping is not None and callable(self.damping):
             raise InputError("damping cannot both follow a schedule and be adapted. Give its first value as a number.")
 

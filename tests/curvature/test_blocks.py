@@ -4,6 +4,8 @@ A Kronecker block is exact when the layer's output goes through a fixed linear m
 and use, into a unit normal.
 """
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -122,6 +124,144 @@ def test_conv_used_several_times(folded):
     check(function, layer.weights, normal(3, 2, 3, 4, 1), ["repeated_conv kron_indep"] * 2)
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (keras.layers.Conv2DTranspose(2, (3, 2), (2, 3), "same", **F64), (3, 2, 3)),
+        (keras.layers.Conv2DTranspose(2, (3, 2), (2, 1), "valid", output_padding=(1, 0), **F64), (2, 3, 1)),
+        (keras.layers.Conv1DTranspose(2, 4, 2, "same", **F64), (3, 3)),
+        (keras.layers.Conv3DTranspose(2, (1, 2, 3), 2, "same", **F64), (2, 2, 2, 1)),
+        (keras.layers.Conv3D(2, (2, 1, 3), (1, 2, 2), "same", **F64), (3, 3, 4, 2)),
+        (keras.layers.Conv3D(1, 2, dilation_rate=(2, 1, 2), **F64), (4, 3, 4, 2)),
+    ],
+)
+def test_transposed_and_3d_convolutions(layer, shape):
+    check_layer(layer, normal(3, *shape), "conv kron")
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "block"),
+    [
+        (keras.layers.Conv2D(4, 2, 2, "same", groups=2, **F64), (3, 4, 6), "conv kron"),
+        (keras.layers.Conv1D(4, 2, dilation_rate=2, groups=2, **F64), (5, 4), "conv kron"),
+        (keras.layers.DepthwiseConv2D(2, 2, "same", depth_multiplier=2, **F64), (3, 4, 2), "depthwise kron"),
+        (keras.layers.DepthwiseConv1D(2, dilation_rate=2, depth_multiplier=2, **F64), (5, 2), "depthwise kron"),
+    ],
+)
+def test_each_group_of_a_convolution_has_a_kronecker_block(layer, shape, block):
+    layer.build((None, *shape))
+    within_groups = scipy.linalg.block_diag(normal(2, 3), normal(2, 2))
+    check(lambda x: tf.tensordot(layer(x), within_groups, 1), layer.weights, normal(3, *shape), [block] * 2)
+
+
+def test_separable_convolution():
+    layer = keras.layers.SeparableConv2D(2, 2, **F64)
+    layer.build((None, 3, 3, 2))
+    layer.pointwise_kernel.assign(np.diag([2.0, -1.0])[None, None])  # so that the channels do not mix
+    check(layer, layer.weights, normal(3, 3, 3, 2), ["depthwise kron", "conv kron", "conv kron"], parted_at(8))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, w: tf.matmul(x, w, transpose_b=True),
+        lambda x, w: keras.ops.matmul(x, keras.ops.transpose(w)),
+        lambda x, w: tf.einsum("nta,ba->ntb", x, w),
+    ],
+)
+def test_a_kernel_stored_as_outputs_by_inputs(product):
+    kernel, bias = random_variable(2, 3), random_variable(2)
+    check(
+        lambda x: mixed(product(x, kernel) + bias), [kernel, bias], normal(4, 2, 3), ["repeated_dense kron_indep"] * 2
+    )
+
+
+def test_tied_embedding():
+    layer = keras.layers.ReversibleEmbedding(3, 2, dtype="float64")
+    layer.build((None, 2))
+    ids = np.array([[0, 1], [2, 0], [1, 2]])  # equally common, so that both terms have the same vocabulary factor
+
+    def function(ids):
+        logits = layer(tf.gather(normal(3, 2), ids), reverse=True)
+        return tf.concat([mixed(layer(ids)), 3 * logits], -1)
+
+    check(function, layer.weights, ids, ["tied_embedding kron_in_diag"])
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 7])
+def test_positions_get_one_block_at_any_batch_size(size):
+    layer = keras.layers.Embedding(5, 3, dtype="float64")
+    layer.build((4,))
+    check(lambda x: mixed(x + layer(tf.range(4))), layer.weights, normal(size, 4, 3), ["embedding kron_in_diag"])
+
+
+def test_positions_that_are_a_slice_of_a_table():
+    table = random_variable(5, 2)
+    function = lambda x: tf.tanh(x + table[1:4])
+    check(function, [table], normal(3, 3, 2), ["scale_shift full"], approximations={"scale_shift": "full"})
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_the_rows_of_a_layer_that_all_examples_share_do_not_pass_for_examples(size):
+    kernel = random_variable(3, 2)
+    predict = lambda _, x: x + tf.tanh(normal(4, 3) @ kernel)
+    assert blocks_of(solved(predict, [kernel], normal(size, 4, 2))[2]) == ["generic diagonal"]
+
+
+@pytest.mark.parametrize("kind", [keras.layers.LSTM, keras.layers.GRU])
+def test_an_rnn_with_a_loop_has_the_true_diagonal_and_the_factors_of_an_unrolled_one(kind):
+    x, (layer, unrolled) = normal(3, 2, 2), (kind(1, unroll=unroll, **F64) for unroll in (False, True))
+    layer.build(x.shape)
+    unrolled.build(x.shape)
+    unrolled.set_weights(layer.get_weights())
+    blocks = ["repeated_dense diagonal"] * 2 + ["scale_shift diagonal"]
+    check(layer, layer.weights, x, blocks, diagonal, approximations={"repeated_dense": "diagonal"})
+    steps = [solved(lambda _, x, each=each: each(x), each.weights, x)[1] for each in (layer, unrolled)]
+    np.testing.assert_allclose(*steps)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "kind"),
+    [
+        (keras.layers.Dense(3, **F64), (5, 4, 2), "repeated_dense"),
+        (keras.layers.Conv1D(3, 2, **F64), (5, 4, 2), "conv"),
+    ],
+)
+def test_reduce_is_exact_when_positions_are_averaged(layer, shape, kind):
+    layer.build(shape)
+    function = lambda x: mixed(tf.reduce_mean(layer(x), 1))
+    check(function, layer.weights, normal(*shape), [f"{kind} kron_reduce"] * 2, approximations={kind: "kron_reduce"})
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "settings"),
+    [
+        (keras.layers.Dense(2, "tanh", **F64), (6, 3), {}),
+        (keras.layers.Conv2D(2, 2, activation="tanh", **F64), (4, 3, 3, 2), {}),
+        (
+            keras.layers.Conv2D(2, 2, activation="tanh", use_bias=False, **F64),
+            (6, 2, 2, 3),
+            {"channel_factorization": True},
+        ),
+        (keras.layers.DepthwiseConv1D(2, depth_multiplier=2, activation="tanh", **F64), (4, 4, 2), {}),
+    ],
+)
+def test_corrected_eigenvalues_are_the_dense_matrixs_diagonal_in_the_kronecker_basis(layer, shape, settings):
+    layer.build(shape)
+    x, function = normal(*shape), lambda x: mixed(layer(x))
+    gradient, step, optimizer = solved(
+        lambda _, x: function(x), layer.weights, x, eigenvalue_correction=True, **settings
+    )
+    stats = next(iter(optimizer.get_stats().values()))
+    vectors = [np.linalg.eigh(factor)[1] for factor in (*stats.fprop, stats.bprop)]
+    if stats.kind == "depthwise":  # the variables' order is (row, group, output)
+        basis = np.einsum("gia,gob,gh->igoahb", *vectors, np.eye(2)).reshape(len(step), -1)
+    else:
+        basis = functools.reduce(np.kron, vectors)
+    fisher = normal_fisher(lambda: function(tf.constant(x)), layer.weights, len(x))
+    assert_solves(basis @ diagonal(basis.T @ fisher @ basis) @ basis.T, gradient, step)
+
+
 @pytest.mark.parametrize("shape", [(6,), (6, 3)])
 def test_embedding(shape):
     ids = np.random.default_rng(0).integers(4, size=shape)  # id 4 is never looked up
@@ -141,6 +281,7 @@ def test_embedding_in_plain_tensorflow():
         (keras.layers.Dense(2, "tanh", **F64), (5, 3), "dense"),
         (keras.layers.Dense(2, "tanh", **F64), (5, 2, 3), "repeated_dense"),
         (keras.layers.Conv2D(2, 2, 2, "same", activation="tanh", **F64), (3, 3, 4, 2), "conv"),
+        (keras.layers.Conv2DTranspose(2, 2, activation="tanh", **F64), (3, 2, 2, 3), "conv"),
         (keras.layers.DepthwiseConv2D(2, depth_multiplier=2, activation="tanh", **F64), (3, 3, 4, 2), "depthwise"),
     ],
 )

@@ -46,16 +46,16 @@ def normal(*shape):
         (lambda: layers.Conv1D(2, 3), normal(5, 3), [CONV] * 2),
         (lambda: layers.Conv2D(1, 3), normal(5, 5, 3), [CONV] * 2),
         (lambda: layers.Conv2D(2, 2, dilation_rate=2), normal(5, 5, 3), [CONV] * 2),
-        (lambda: layers.DepthwiseConv2D(2), normal(5, 5, 3), ["depthwise diagonal"] * 2),
-        (lambda: layers.SeparableConv2D(2, 2), normal(5, 5, 3), ["depthwise diagonal", CONV, CONV]),
+        (lambda: layers.DepthwiseConv2D(2), normal(5, 5, 3), ["depthwise kron"] * 2),
+        (lambda: layers.SeparableConv2D(2, 2), normal(5, 5, 3), ["depthwise kron", CONV, CONV]),
         (lambda: layers.Embedding(5, 2), np.arange(12).reshape(6, 2) % 5, ["embedding kron_in_diag"]),
         (layers.LayerNormalization, normal(4, 3), [SHIFT] * 2),
         (layers.BatchNormalization, normal(4, 4, 3), [SHIFT] * 2),
         (lambda: layers.GroupNormalization(2), normal(3, 3, 4), [SHIFT] * 2),
-        (lambda: layers.LSTM(2, unroll=True), normal(4, 3), [REPEATED, REPEATED, SHIFT]),
-        (lambda: layers.GRU(2, unroll=True), normal(4, 3), [REPEATED, REPEATED, SHIFT]),
+        (lambda: layers.LSTM(2), normal(4, 3), [REPEATED, REPEATED, SHIFT]),
+        (lambda: layers.GRU(2), normal(4, 3), [REPEATED, REPEATED, SHIFT]),
         (lambda: layers.SimpleRNN(2, unroll=True), normal(4, 3), [REPEATED] * 3),
-        (lambda: layers.Conv2DTranspose(2, 2), normal(3, 3, 3), [GENERIC, SHIFT]),
+        (lambda: layers.Conv2DTranspose(2, 2), normal(3, 3, 3), [CONV] * 2),
     ],
 )
 def test_block_of_layer(make, x, blocks):
@@ -74,18 +74,37 @@ def test_transformer_block():
     assert stats["attention/query/kernel"].fprop[0] is stats["attention/value/kernel"].fprop[0]
 
 
-def test_default_lstm_is_generic_and_the_summary_says_how_to_do_better():
+def test_an_rnn_is_left_as_it_was_and_one_too_long_to_unroll_says_so(monkeypatch):
+    monkeypatch.setattr("acktr.curvature.graph.loops.LONGEST", 3)
     keras.utils.set_random_seed(0)
-    optimizer = trained(keras.Sequential([layers.LSTM(2), layers.Dense(2)]), normal(4, 3))
-    assert blocks_of(optimizer) == [GENERIC] * 3 + [DENSE] * 2
-    assert "unroll=True" in optimizer.summary()
+    first, second = layers.SimpleRNN(2, return_sequences=True), layers.SimpleRNN(2)
+    optimizer = trained(keras.Sequential([first, layers.UpSampling1D(2), second]), normal(2, 3))
+    assert blocks_of(optimizer) == [REPEATED] * 3 + [GENERIC] * 3
+    assert "a loop hides its ops" in optimizer.summary()
+    assert not first.unroll
 
 
-def test_grouped_convolution_is_generic_with_its_reason():
+def residual(x):
+    y = layers.BatchNormalization()(layers.Conv2D(4, 3, 2, "same", use_bias=False)(x))
+    return layers.GlobalAveragePooling2D()(layers.ReLU()(y + layers.Conv2D(4, 1)(layers.AveragePooling2D(2)(x))))
+
+
+def u_net(x):
+    down = layers.Conv2D(3, 3, padding="same", activation="relu")(x)
+    up = layers.Conv2DTranspose(3, 2, 2)(layers.MaxPooling2D()(down))
+    return layers.Conv2D(1, 1)(layers.Concatenate()([down, up]))
+
+
+def mobile(x):
+    y = layers.DepthwiseConv2D(3, padding="same", use_bias=False)(layers.Conv2D(4, 1)(x))
+    return x + layers.Conv2D(2, 1, groups=2)(layers.ReLU(6)(layers.BatchNormalization()(y)))
+
+
+@pytest.mark.parametrize("network", [residual, u_net, mobile])
+def test_well_known_networks_have_no_generic_block(network):
     keras.utils.set_random_seed(0)
-    optimizer = trained(layers.Conv2D(2, 2, groups=2, use_bias=False), normal(3, 3, 4))
-    assert blocks_of(optimizer) == [GENERIC]
-    assert "grouped" in optimizer.summary()
+    inputs = keras.Input((4, 4, 2))
+    assert "generic" not in trained(keras.Model(inputs, network(inputs)), normal(4, 4, 2)).summary()
 
 
 def test_conv_layer_norm_dense_and_a_bare_scale():

@@ -7,10 +7,11 @@ from acktr.curvature.blocks.embedding import Embedding
 from acktr.curvature.blocks.generic import Generic
 from acktr.curvature.blocks.kind import Kind
 from acktr.curvature.blocks.scale_shift import ScaleShift
+from acktr.curvature.blocks.tied import TiedEmbedding
 from acktr.errors import check_choice
 
 # The search offers each op to them in this order.
-KINDS: tuple[type[Kind], ...] = (Dense, Convolution, Embedding, Depthwise, ScaleShift, Generic)
+KINDS: tuple[type[Kind], ...] = (Dense, Convolution, Embedding, TiedEmbedding, Depthwise, ScaleShift, Generic)
 BY_NAME = {name: kind for kind in KINDS for name in kind.approximations}
 APPROXIMATIONS = {name: kind.approximations[name] for name, kind in BY_NAME.items()}
 

@@ -1,7 +1,8 @@
 """A block of the curvature as a Kronecker product of one, two or three factors.
 
 A block's variables are stacked into one tensor with an axis for each factor. For a dense layer that is
-V (inputs × outputs) with the bias as its last row, and the block A ⊗ G maps V to A V G.
+V (inputs × outputs) with the bias as its last row, and the block A ⊗ G maps V to A V G. A grouped
+layer has such a block for each group, and its factors and its stacked tensor have the groups as a first axis.
 """
 
 import math
@@ -23,9 +24,10 @@ class Factor:
     size: int
     diagonal: bool = False
     unit_trace: bool = False  # whether it enters the product divided by its trace
+    groups: int = 1
 
     def __str__(self) -> str:
-        return f"diag {self.size}" if self.diagonal else str(self.size)
+        return f"{self.groups} × " * (self.groups > 1) + "diag " * self.diagonal + str(self.size)
 
     def decompose(self, covariance: np.ndarray, eigh: Eigensolver) -> Arrays:
         """Return its eigenvalues, floored at zero, and unless it is diagonal its eigenvectors."""
@@ -47,6 +49,19 @@ class Block:
     reason: str = ""
     op_type: str = ""
     num_uses: int = 1
+    rows: int = 0  # that the kernel was multiplied with in the first statistics
+    swapped: tuple[int, int] | None = None  # the kernel's last two axes, if they are outputs × inputs
+
+    @property
+    def corrected(self) -> str:
+        """The name of its measured eigenvalues, if the basis has any."""
+        return f"{self.variables[0]}.corrected"
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the stacked variables."""
+        groups = self.factors[0].groups
+        return [groups] * (groups > 1) + [factor.size for factor in self.factors]
 
     def derive(self, statistics: Arrays, basis: Arrays, damping: float, eigh: Eigensolver) -> Arrays:
         """Return what the block needs beyond its factors' eigenbases. Runs on the host."""
@@ -68,12 +83,15 @@ class Block:
 
     def damped_values(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool) -> tf.Tensor:
         """Return the damped block's eigenvalues, in the shape of the stacked variables."""
+        if self.corrected in basis:
+            values = tf.reshape(basis[self.corrected], self.shape)
+            return tf.maximum(values + damping, np.finfo(values.dtype.as_numpy_dtype).eps * tf.reduce_max(values))
         spectra = [basis[f"{factor.name}.values"] for factor in self.factors]
         if factored:
             spectra = [values + share for values, share in zip(spectra, damping_shares(spectra, damping), strict=True)]
         product = spectra[0]
         for values in spectra[1:]:
-            product = product[..., None] * values
+            product = product[..., None] * (values if values.shape.rank == 1 else values[:, None])
         damped = product if factored else product + damping
         if all(factor.diagonal for factor in self.factors):
             return damped
@@ -88,19 +106,28 @@ class Block:
             if factor.diagonal:
                 continue
             vectors = basis[f"{factor.name}.vectors"]
+            before = [factor.groups] * (factor.groups > 1)
             if axis == len(self.factors) - 1:
-                stacked = tf.matmul(tf.reshape(stacked, [-1, factor.size]), vectors, transpose_b=back)
+                stacked = tf.matmul(tf.reshape(stacked, [*before, -1, factor.size]), vectors, transpose_b=back)
             else:
-                before = [math.prod(shape[:axis])] if axis else []
+                before += [math.prod(shape[:axis])] if axis else []
                 stacked = tf.matmul(vectors, tf.reshape(stacked, [*before, factor.size, -1]), transpose_a=not back)
         return tf.reshape(stacked, shape)
 
     def stack(self, vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+        if self.swapped:
+            vectors = [tf.linalg.matrix_transpose(tf.reshape(vectors[0], [-1, *self.swapped])), *vectors[1:]]
         flat = tf.concat([tf.reshape(vector, [-1]) for vector in vectors], 0)
-        return tf.reshape(flat, [factor.size for factor in self.factors])
+        if self.factors[0].groups > 1:
+            flat = tf.transpose(tf.reshape(flat, [-1, self.shape[0], self.shape[-1]]), [1, 0, 2])
+        return tf.reshape(flat, self.shape)
 
     def unstack(self, stacked: tf.Tensor, like: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        parts = tf.split(tf.reshape(stacked, [-1]), [vector.shape.num_elements() for vector in like])
+        if self.factors[0].groups > 1:
+            stacked = tf.transpose(tf.reshape(stacked, [self.shape[0], -1, self.shape[-1]]), [1, 0, 2])
+        parts = list(tf.split(tf.reshape(stacked, [-1]), [vector.shape.num_elements() for vector in like]))
+        if self.swapped:
+            parts[0] = tf.linalg.matrix_transpose(tf.reshape(parts[0], [-1, *self.swapped[::-1]]))
         return [tf.reshape(part, vector.shape) for part, vector in zip(parts, like, strict=True)]
 
 

@@ -1,22 +1,15 @@
-"""Depthwise convolutions: each channel has kernels of its own."""
+"""Depthwise convolutions: grouped ones with a group for each input channel."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import tensorflow as tf
-
-from acktr.curvature.blocks.conv import Convolution, patches
-from acktr.curvature.blocks.kind import Signals, outer_sum
-from acktr.curvature.examples import Examples
+from acktr.curvature.blocks.conv import Convolution
+from acktr.curvature.blocks.linear import CHEAPER
 
 
 class Depthwise(Convolution):
-    approximations: ClassVar = {"depthwise": ("diagonal",)}
-    op_type = "DepthwiseConv2dNative"
+    approximations: ClassVar = {"depthwise": ("kron", "kron_reduce", *CHEAPER)}
+    op_types: ClassVar = ("DepthwiseConv2dNative",)
 
-    def moment(self, uses: list[Any], examples: Examples, signals: Signals, diagonal: bool) -> tf.Tensor:
-        channels, rows = self.use.inputs.shape[-1], self.signals(uses, examples, signals)
-        inputs = [examples.rows(patches(u.inputs, u.geometry), self.height * channels, u.steps_outside) for u in uses]
-        by_channel = tf.reshape(tf.concat(inputs, 1), [examples.size, -1, self.height, channels])
-        by_filter = tf.reshape(rows, [examples.size, -1, channels, self.width // channels])
-        kernel = tf.reshape(tf.einsum("nlkc,nlcm->nkcm", by_channel, by_filter), [examples.size, -1])
-        return outer_sum(tf.concat([kernel, tf.reduce_sum(rows, 1)], 1) if self.has_bias else kernel, diagonal)
+    @staticmethod
+    def count_groups(channels: int, kernel_channels: int) -> int:
+        return channels

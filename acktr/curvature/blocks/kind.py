@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import tensorflow as tf
@@ -29,12 +30,19 @@ class Plan:
         self.blocks: list[Block] = []
         self.shared: dict[Hashable, Factor] = {}  # input factors, by what they read
         self.measures: dict[str, tuple[Layer, Measure]] = {}
+        self.corrections: dict[str, tuple[Layer, Callable[..., Moment]]] = {}  # measures that first take the basis
 
-    def measure(self, towers: Sequence[Examples], passes: Sequence[Sequence[Signals]]) -> dict[str, Moment]:
-        """Return every statistic, summed over towers. `passes` has the backward passes of each tower."""
+    def measure(
+        self, towers: Sequence[Examples], passes: Sequence[Sequence[Signals]], basis: Any = None
+    ) -> dict[str, Moment]:
+        """Return every statistic, or with a basis every corrected spectrum, summed over towers.
+
+        `passes` has the backward passes of each tower.
+        """
         statistics = {}
-        for name, (layer, measure) in self.measures.items():
-            sums, counts = zip(*map(measure, layer.towers, towers, passes), strict=True)
+        for name, (layer, measure) in (self.corrections if basis else self.measures).items():
+            own = partial(measure, basis) if basis else measure
+            sums, counts = zip(*map(own, layer.towers, towers, passes), strict=True)
             statistics[name] = (tf.add_n(sums), tf.add_n(counts))
         return statistics
 
@@ -80,9 +88,9 @@ class Kind:
         """Return Σₙ jₙ jₙᵀ, or its diagonal."""
         return outer_sum(self.gradients(uses, examples, signals), diagonal)
 
-    def factor(self, role: str, size: int, diagonal: bool, measure: Measure) -> Factor:
+    def factor(self, role: str, size: int, diagonal: bool, measure: Measure, groups: int = 1) -> Factor:
         """Return a new factor, which is the running average of what `measure` returns."""
-        factor = Factor(f"{self.bare.variables[0]}.{role}", size, diagonal)
+        factor = Factor(f"{self.bare.variables[0]}.{role}", size, diagonal, groups=groups)
         self.track(factor.name, measure)
         return factor
 
@@ -93,7 +101,10 @@ class Kind:
         return f"{what} would be {size:,} wide, over max_factor_size ({self.settings.max_factor_size:,})"
 
 
-def outer_sum(rows: tf.Tensor, diagonal: bool) -> tf.Tensor:
-    """Return Σ x xᵀ over all rows x, or only its diagonal."""
-    matrix = tf.reshape(rows, [-1, rows.shape[-1]])
-    return tf.reduce_sum(tf.square(matrix), 0) if diagonal else tf.matmul(matrix, matrix, transpose_a=True)
+def outer_sum(rows: tf.Tensor, diagonal: bool, groups: int = 1) -> tf.Tensor:
+    """Return Σ x xᵀ over all rows x, or only its diagonal. With groups, that of each equal part of x."""
+    size = rows.shape[-1] // groups
+    matrix = (
+        tf.reshape(rows, [-1, size]) if groups == 1 else tf.transpose(tf.reshape(rows, [-1, groups, size]), [1, 0, 2])
+    )
+    return tf.reduce_sum(tf.square(matrix), -2) if diagonal else tf.matmul(matrix, matrix, transpose_a=True)

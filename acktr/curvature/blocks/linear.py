@@ -1,6 +1,7 @@
 """What the kinds with a kernel share: the Kronecker block A ⊗ G, and its cheaper forms.
 
-Rows are [N, R, d]: N examples, each with R uses or locations. A subclass says what the input rows are.
+Rows are [N, R, d]: N examples, each with R uses or locations. In a grouped layer d holds one group after another.
+A subclass says what the input rows are.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,14 +22,19 @@ CHEAPER = ("kron_in_diag", "kron_out_diag", "kron_both_diag", "diagonal")
 
 
 class Linear(Kind):
-    """A kernel of `height` inputs × `width` outputs, and perhaps a bias."""
+    """A kernel of `height` inputs × `width` outputs in each of `groups`, and perhaps a bias."""
+
+    corrects = True  # whether `eigenvalue_correction` applies
 
     def __init__(self, layer: Layer, plan: Plan) -> None:
         super().__init__(layer, plan)
         self.use: LinearUse = layer.towers[0][0]
         self.has_bias = len(layer.variables) > 1
-        self.width = self.use.width
-        self.height = size_of(layer.variables[0]) // self.width
+        self.groups = self.use.groups
+        self.height, self.width = size_of(layer.variables[0]) // self.use.width, self.use.width // self.groups
+        self.reduces = layer.approximation == "kron_reduce"
+        outputs = sum(use.outputs.shape.num_elements() or 0 for uses in layer.towers for use in uses)
+        self.bare = replace(self.bare, rows=outputs // self.use.width, swapped=self.use.swapped)
 
     def input_rows(self, use: LinearUse, examples: Examples) -> tf.Tensor:
         """Return what the kernel is multiplied with."""
@@ -45,18 +51,13 @@ class Linear(Kind):
         return tf.concat([self.input_rows(use, examples) for use in uses], 1)
 
     def signals(self, uses: list[LinearUse], examples: Examples, signals: Signals) -> tf.Tensor:
-        rows = [examples.rows(signals(use.outputs), self.width, use.steps_outside) for use in uses]
-        return examples.masked(tf.concat(rows, 1))
+        return examples.masked(examples.joined([(signals(use.outputs), use) for use in uses], self.use.width))
 
     def moment(self, uses: list[Any], examples: Examples, signals: Signals, diagonal: bool) -> tf.Tensor:
-        """Return Σₙ (Σᵣ a δᵀ)², elementwise and flattened: the true diagonal."""
-        inputs, rows = self.inputs(uses, examples), self.signals(uses, examples, signals)
-        inputs = with_ones(inputs) if self.has_bias else inputs
-        if inputs.shape[1] == 1:
-            squares = tf.matmul(tf.square(inputs[:, 0]), tf.square(rows[:, 0]), transpose_a=True)
-        else:
-            squares = tf.reduce_sum(tf.square(tf.matmul(inputs, rows, transpose_a=True)), 0)
-        return tf.reshape(squares, [-1])
+        """Return the true diagonal, flattened."""
+        inputs = self._with_ones(self.inputs(uses, examples), self.has_bias)
+        squares = _squared_gradients(*map(self._by_group, (inputs, self.signals(uses, examples, signals))))
+        return tf.reshape(tf.transpose(squares, [1, 0, 2]), [-1])
 
     def blocks(self) -> Iterator[Block]:
         if self.layer.approximation == "diagonal":
@@ -72,6 +73,8 @@ class Linear(Kind):
         output = self._output_factor(diagonal_out, series)
         kernel = replace(block, factors=(*inputs, output), variables=block.variables[: 1 if own_bias else 2])
         yield SeriesBlock(**vars(kernel)) if series else kernel
+        if self.corrects and not series:
+            self.plan.corrections[kernel.corrected] = (self.layer, partial(self._corrected_values, kernel))
         if own_bias:
             approximation = "diagonal" if diagonal_out else "full"
             yield Block(block.variables[1:], (output,), "bias", approximation, "", block.op_type, block.num_uses)
@@ -89,7 +92,7 @@ class Linear(Kind):
         channels = (shape.rank >= 3 and shape[-1]) or 1
         asked = self.settings.channel_factorization and not diagonal_in and self.reads_whole_map()
         split = (asked or wide_in) and 1 < channels < self.height and self.height % channels == 0
-        split = split and max(channels, self.height // channels) <= limit
+        split = split and self.groups == 1 and max(channels, self.height // channels) <= limit
         diagonal_in, diagonal_out = diagonal_in or (wide_in and not split), diagonal_out or wide_out
         if split:
             approximation = "kron_channels"
@@ -104,52 +107,95 @@ class Linear(Kind):
 
     def input_moment(self, uses: list[Any], examples: Examples, ones: bool, total: Any) -> Moment:
         rows, examples = self.sampled_inputs(uses, examples)
-        rows = examples.masked(with_ones(rows) if ones else rows)
-        return total(rows), examples.count_rows(rows)
+        rows = examples.masked(self._with_ones(rows, ones))
+        if not self.reduces:
+            return total(rows), examples.count_rows(rows)
+        counts = tf.reduce_sum(examples.masked(tf.ones_like(rows[..., :1])), 1, keepdims=True)
+        return total(tf.math.divide_no_nan(tf.reduce_sum(rows, 1, keepdims=True), counts)), examples.count()
+
+    def _measure_input(self, ones: bool, total: Any, uses: list[Any], examples: Examples, passes: Any) -> Moment:
+        if self.settings.skip_padding:
+            examples = examples.reached([self.signals(uses, examples, signals) for signals in passes])
+        return self.input_moment(uses, examples, ones, total)
 
     def _input_factor(self, ones: bool, diagonal: bool, series: bool) -> Factor:
-        """A: the mean of a aᵀ over examples, uses and locations."""
-
-        def measure(total: Any, uses: list[Any], examples: Examples, passes: Sequence[Signals]) -> Moment:
-            return self.input_moment(uses, examples, ones, total)
-
-        read = tuple((_origin(use.inputs).ref(), use.geometry) for uses in self.layer.towers for use in uses)
-        key, shared = (read, self.height, ones, diagonal), self.plan.shared
-        if key not in shared:
-            total = partial(outer_sum, diagonal=diagonal)
-            shared[key] = self.factor("input", self.height + ones, diagonal, partial(measure, total))
+        """A: the mean of a aᵀ over examples, uses and locations. With `kron_reduce`, a is each example's mean."""
+        read = tuple(
+            (_origin(use.inputs).ref(), use.geometry, use.geometry and tuple(use.outputs.shape[1:-1]))
+            for uses in self.layer.towers
+            for use in uses
+        )
+        # Which rows are padding is told by each layer's own signals.
+        key = self if self.settings.skip_padding else (read, self.height, self.groups, ones, diagonal, self.reduces)
+        if key not in self.plan.shared:
+            measure = partial(self._measure_input, ones, partial(outer_sum, diagonal=diagonal, groups=self.groups))
+            self.plan.shared[key] = self.factor("input", self.height + ones, diagonal, measure, self.groups)
         if series:
-            self.track(f"{shared[key].name}.lag", partial(measure, lagged_outer_sum))
-        return shared[key]
+            self.track(f"{self.plan.shared[key].name}.lag", partial(self._measure_input, ones, lagged_outer_sum))
+        return self.plan.shared[key]
 
     def _channel_factors(self, channels: int) -> tuple[Factor, ...]:
         """With each input as a K × C matrix X: the means of X Xᵀ and of Xᵀ X."""
 
-        def measure(spatial: bool, uses: list[Any], examples: Examples, passes: Sequence[Signals]) -> Moment:
-            def total(rows: tf.Tensor) -> tf.Tensor:
-                maps = tf.reshape(rows, [-1, self.height // channels, channels])
-                return outer_sum(tf.transpose(maps, [0, 2, 1]) if spatial else maps, False)
+        def total(spatial: bool, rows: tf.Tensor) -> tf.Tensor:
+            maps = tf.reshape(rows, [-1, self.height // channels, channels])
+            return outer_sum(tf.transpose(maps, [0, 2, 1]) if spatial else maps, False)
 
-            return self.input_moment(uses, examples, False, total)
-
-        spatial = self.factor("spatial", self.height // channels, False, partial(measure, True))
-        return replace(spatial, unit_trace=True), self.factor("channel", channels, False, partial(measure, False))
+        over_space, over_channels = (partial(self._measure_input, False, partial(total, s)) for s in (True, False))
+        spatial = self.factor("spatial", self.height // channels, False, over_space)
+        return replace(spatial, unit_trace=True), self.factor("channel", channels, False, over_channels)
 
     def _output_factor(self, diagonal: bool, series: bool) -> Factor:
-        """G: the mean over examples of the sum of δ δᵀ over uses and locations."""
+        """G: the mean over examples of Σ δ δᵀ over uses and locations. With `kron_reduce`, δ is each example's sum."""
 
         def measure(total: Any, uses: list[Any], examples: Examples, passes: Sequence[Signals]) -> Moment:
-            return tf.add_n([total(self.signals(uses, examples, signals)) for signals in passes]), examples.count()
+            rows = [self.signals(uses, examples, signals) for signals in passes]
+            return tf.add_n([total(tf.reduce_sum(r, 1) if self.reduces else r) for r in rows]), examples.count()
 
-        factor = self.factor("output", self.width, diagonal, partial(measure, partial(outer_sum, diagonal=diagonal)))
+        total = partial(outer_sum, diagonal=diagonal, groups=self.groups)
+        factor = self.factor("output", self.width, diagonal, partial(measure, total), self.groups)
         if series:
             self.track(f"{factor.name}.lag", partial(measure, lagged_outer_sum))
         return factor
 
+    def _corrected_values(self, block: Block, basis: Any, uses: list[Any], examples: Examples, passes: Any) -> Moment:
+        """Each example's gradient, turned into the block's eigenbasis and squared."""
+        inputs = self._by_group(self._with_ones(self.inputs(uses, examples), len(block.variables) > 1))
+        inputs = _turned(inputs, block.factors[:-1], basis)
+        rows = [self._by_group(self.signals(uses, examples, signals)) for signals in passes]
+        squares = [_squared_gradients(inputs, _turned(r, block.factors[-1:], basis)) for r in rows]
+        return tf.add_n(squares), examples.count()
 
-def with_ones(rows: tf.Tensor) -> tf.Tensor:
-    """Append the homogeneous coordinate, which stands for the bias."""
-    return tf.pad(rows, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+    def _with_ones(self, rows: tf.Tensor, wanted: bool) -> tf.Tensor:
+        """Give each group the homogeneous coordinate, which stands for the bias."""
+        if not wanted:
+            return rows
+        padded = tf.pad(tf.reshape(rows, [-1, self.height]), [[0, 0], [0, 1]], constant_values=1)
+        return tf.reshape(padded, [rows.shape[0], -1, self.groups * (self.height + 1)])
+
+    def _by_group(self, rows: tf.Tensor) -> tf.Tensor:
+        """Return [groups, N, R, d]."""
+        parts = tf.reshape(rows, [rows.shape[0], -1, self.groups, rows.shape[-1] // self.groups])
+        return tf.transpose(parts, [2, 0, 1, 3])
+
+
+def _squared_gradients(inputs: tf.Tensor, signals: tf.Tensor) -> tf.Tensor:
+    """Return Σₙ (Σᵣ a δᵀ)², elementwise, for each group."""
+    if inputs.shape[2] == 1:
+        return tf.matmul(tf.square(inputs[:, :, 0]), tf.square(signals[:, :, 0]), transpose_a=True)
+    return tf.reduce_sum(tf.square(tf.matmul(inputs, signals, transpose_a=True)), 1)
+
+
+def _turned(rows: tf.Tensor, factors: Sequence[Factor], basis: Any) -> tf.Tensor:
+    """Return [groups, N, R, d] in the eigenbasis of one factor, or of the product of a spatial and a channel one."""
+    *spatial, last = factors
+    if last.diagonal:
+        return rows
+    turned = tf.reshape(rows, [last.groups, -1, last.size]) @ basis[f"{last.name}.vectors"]
+    for factor in spatial:
+        maps = tf.reshape(turned, [-1, factor.size, last.size])
+        turned = tf.matmul(basis[f"{factor.name}.vectors"], maps, transpose_a=True)
+    return tf.reshape(turned, tf.shape(rows))
 
 
 def _origin(tensor: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,10 @@ import tensorflow as tf
 from acktr.compute.variables import size_of
 from acktr.curvature.blocks.kind import Kind, Signals
 from acktr.curvature.examples import Examples, count_steps_outside
-from acktr.curvature.layers import ARITHMETIC, BroadcastUse, Operand
+from acktr.curvature.layers import ADDS, ARITHMETIC, RESHAPES, BroadcastUse, Operand
+
+SPREADS = ADDS | {"BroadcastTo", "Tile"}  # each copy of their operand has the signal of their output
+_FURTHEST = 6  # ops between a layer and the batch: enough for a bias, an activation and reshapes
 
 
 class ScaleShift(Kind):
@@ -62,6 +65,40 @@ def meets_batch(op: tf.Operation, operand: tf.Tensor, batch_size: int | None) ->
     # With one example, nothing grows when it meets the batch.
     other_is_data = op.type not in ARITHMETIC or all(tf.get_static_value(t) is None for t in op.inputs)
     return batch_size == 1 and shape[0] == 1 and other_is_data
+
+
+def spread_over_batch(
+    inputs: tf.Tensor, outputs: tf.Tensor, batch_size: int | None
+) -> tuple[tf.Operation, tf.Tensor | None] | None:
+    """If a layer is applied once for all examples, return the op at which its result meets the batch.
+
+    With it comes the result as that op reads it, if it is only reshaped and then added or repeated.
+    """
+    pending = [(outputs, True, 0)]
+    for tensor, unchanged, depth in pending:
+        readers = [op for op in tensor.consumers() if op.type != "Shape"]
+        unchanged = unchanged and len(readers) == 1
+        for op in readers:
+            if meets_batch(op, tensor, batch_size):
+                same_width = tensor.shape[-1] == op.outputs[0].shape[-1] == outputs.shape[-1]
+                direct = unchanged and same_width and op.type in SPREADS
+                return None if _depends_on_batch(inputs) else (op, tensor if direct else None)
+            if depth < _FURTHEST and op.outputs and op.outputs[0].shape.num_elements() == tensor.shape.num_elements():
+                pending.append((op.outputs[0], unchanged and op.type in RESHAPES, depth + 1))
+    return None
+
+
+def _depends_on_batch(tensor: tf.Tensor) -> bool:
+    captured = {capture.op for capture in tensor.graph.internal_captures}
+    pending, seen = [tensor.op], set()
+    while pending:
+        op = pending.pop()
+        if (op.type == "Placeholder" and op not in captured) or "Random" in op.type:
+            return True
+        if op not in seen and op.type != "Shape":
+            seen.add(op)
+            pending += [source.op for source in op.inputs]
+    return False
 
 
 def _gradients(use: BroadcastUse, signal: tf.Tensor, size: int, examples: Examples) -> tf.Tensor:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from acktr.compute.variables import Variable, as_tuple, key_of, keys_of, name_of, names_of
 from acktr.curvature.blocks import APPROXIMATIONS, check_approximation
-from acktr.curvature.blocks.conv import Geometry
+from acktr.curvature.blocks.patches import Geometry
 from acktr.curvature.distributions import Distribution
 from acktr.curvature.graph.subgraph import SubGraph
 from acktr.curvature.layers import BroadcastUse, Layer, LinearUse

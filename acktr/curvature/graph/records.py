@@ -31,14 +31,12 @@ def candidate_records(variables: Sequence[Variable], matches: Sequence[Matches],
         broadcasts.setdefault(broadcast.outputs.op, []).append(broadcast)
     records, biases = [], set()
     for variable, match in zip(variables, matches, strict=True):
+        # A table that is also an output layer's kernel leaves that layer's bias to itself.
+        takes_bias = all(kind != "embedding" for kind, _ in match.linear)
         for kind, use in match.linear:
             node = (key_of(variable), use.outputs.op)
             records.append(Record(kind, (variable,), (use,), frozenset({node})))
-            if (
-                kind != "embedding"
-                and (bias := _bias_after(use, broadcasts, subgraph))
-                and bias.variable is not variable
-            ):
+            if takes_bias and (bias := _bias_after(use, broadcasts, subgraph)) and bias.variable is not variable:
                 biases.add(key_of(bias.variable))
                 records.append(Record(kind, (variable, bias.variable), (use,), frozenset({node, _node(bias)})))
     alone = {key_of(v): match.broadcast for v, match in zip(variables, matches, strict=True) if match.broadcast}

@@ -119,6 +119,9 @@ def _kind_and_uses(group: list[Record], batch_size: int | None) -> tuple[str, in
     """Return the kind of layer that one group's records form, and its number of uses."""
     owner = f"({names_of(group[0].variables)})"
     kind, *others = sorted({record.kind for record in group})
+    if (kind, others) == ("dense", ["embedding"]) and all(r.uses[0].swapped for r in group if r.kind == "dense"):
+        parts = [[record for record in group if record.kind == part] for part in (kind, *others)]
+        return "tied_embedding", sum(_kind_and_uses(part, batch_size)[1] for part in parts)
     if others:
         raise ValueError(f"{owner} is used as both {kind} and {others[0]}. Register it as generic.")
     if kind == "scale_shift":
@@ -126,7 +129,7 @@ def _kind_and_uses(group: list[Record], batch_size: int | None) -> tuple[str, in
             check_folding(use.outputs, batch_size, owner)
         return kind, 1
     uses = [record.uses[0] for record in group]
-    if len({(use.width, use.geometry and use.geometry.kernel) for use in uses}) > 1:
+    if len({(use.width, use.groups, use.swapped, use.geometry and use.geometry.kernel) for use in uses}) > 1:
         raise ValueError(f"{owner} is reshaped differently for different uses. Register it as generic.")
     num_uses = 0
     for use in uses:

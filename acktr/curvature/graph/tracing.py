@@ -33,6 +33,7 @@ class Trace:
         layers: LayerCollection,
         batch: Sequence[Any],
         mask: Any,
+        lots: Any = None,
     ) -> None:
         keywords = {"layers": layers} if "layers" in inspect.signature(objective).parameters else {}
         # Only the user's code goes through AutoGraph, which is slow.
@@ -53,8 +54,8 @@ class Trace:
         size, count = count_examples(batch), max(len(self._losses), 1)
         if size % count:
             raise ValueError(f"A batch of {size} cannot be shared equally by {count} towers. Change its size.")
-        masks = [None] * count if mask is None else tf.split(mask, count)
-        self._towers = [Examples(size // count, self.dtype, part) for part in masks]
+        parts = [[None] * count if whole is None else tf.split(whole, count) for whole in (mask, lots)]
+        self._towers = [Examples(size // count, self.dtype, *own) for own in zip(*parts, strict=True)]
 
     def gradient(self) -> list[tf.Tensor]:
         gradients = tf.gradients(self.loss, list(self._handles.values()))
@@ -81,13 +82,13 @@ class Trace:
         plan.blocks = [block for layer in self.layers.layers for block in BY_NAME[layer.kind](layer, plan).blocks()]
         return plan
 
-    def statistics(self, plan: Plan, mode: str, seed: tf.Tensor) -> dict[str, Moment]:
+    def statistics(self, plan: Plan, mode: str, seed: tf.Tensor, basis: Any = None) -> dict[str, Moment]:
         passes = []
         for tower, (losses, examples) in enumerate(zip(self._losses, self._towers, strict=True)):
             tower_seed = tf.random.experimental.stateless_fold_in(seed, tower)
             sources = _sources(losses, examples, mode, tower_seed)
             passes.append([self._backward(tower, source) for source in sources])
-        return plan.measure(self._towers, passes)
+        return plan.measure(self._towers, passes, basis)
 
     def curvature_products(self, directions: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:
         """Return Σₙ w (BᵀJx)·(BᵀJy) for each pair of directions, flattened, and then the number of examples."""

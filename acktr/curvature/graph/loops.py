@@ -1,0 +1,44 @@
+"""Unrolling Keras's recurrent layers while their statistics are traced, since a loop hides its ops."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import keras
+
+# Tracing takes time in proportion to the length, and at this one it takes about a minute.
+LONGEST = 1000
+_unrolling = ContextVar("unrolling", default=False)
+
+
+@contextmanager
+def unrolled() -> Iterator[None]:
+    """Within this, and in this thread only, each trainable RNN acts as if it had `unroll=True`."""
+    _wrap_keras()
+    token = _unrolling.set(True)
+    try:
+        yield
+    finally:
+        _unrolling.reset(token)
+
+
+@functools.cache
+def _wrap_keras() -> None:
+    # The optimiser knows only variables and an objective, so the class is its one way to the layers.
+    original = keras.layers.RNN.call
+
+    @functools.wraps(original)
+    def call(layer: Any, sequences: Any, *arguments: Any, **keywords: Any) -> Any:
+        wanted = _unrolling.get() and layer.trainable and not layer.unroll
+        if not (wanted and 0 < (sequences.shape[1] or 0) <= LONGEST):
+            return original(layer, sequences, *arguments, **keywords)
+        before = {name: value for name, value in vars(layer).items() if name in ("unroll", "use_cudnn")}
+        try:
+            vars(layer).update({name: name == "unroll" for name in before})
+            return original(layer, sequences, *arguments, **keywords)
+        finally:
+            vars(layer).update(before)
+
+    keras.layers.RNN.call = call
