@@ -50,7 +50,7 @@ def count_steps_outside(tensor: tf.Tensor, batch_size: int | None) -> int:
     swapped = False
     while (tensor.shape.rank or 0) >= 2 and tensor.shape[0] == tensor.shape[1] == batch_size:
         swapped ^= _swaps_leading_axes(tensor.op) or (tensor.op.type == "Pack" and tensor.op.get_attr("axis") == 0)
-        if tensor.op.type == "Pack" or (tensor := _source_with_leading(tensor, 2)) is None:
+        if tensor.op.type in ("Pack", "Unpack", "MatMul") or (tensor := _source_with_leading(tensor, 2)) is None:
             break
     return batch_size if swapped else 1
 
