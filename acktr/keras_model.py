@@ -162,6 +162,11 @@ class KfacModel(keras.Model):
 
     def _objective(self, x: Any, y: Any, weights: Any, whole: tf.Tensor) -> Any:
         """Run one piece of a batch of `whole` examples."""
+        loss, predictions, implied = self._run(x, y, weights, whole)
+        return loss, implied if self._distribution is None else self._distribution(y, predictions)
+
+    @tf.autograph.experimental.do_not_convert  # as in Keras's own step, and it would take a second
+    def _run(self, x: Any, y: Any, weights: Any, whole: tf.Tensor) -> Any:
         size, replicas = count_examples(x), self.distribute_strategy.num_replicas_in_sync
         with _momentum_at_most(self._batch_norm_momentum, self._flatten_layers()):
             predictions = self(x, training=True)
@@ -171,9 +176,7 @@ class KfacModel(keras.Model):
         self._loss_tracker.update_state(loss, sample_weight=tf.where(whole < replicas, whole / replicas, float(size)))
         self.compute_metrics(x, y, predictions, sample_weight=weights)
         loss = tf.reduce_sum(loss)
-        if self._distribution is not None:
-            return loss, self._distribution(y, predictions)
-        return loss, self._losses_given.distributions(terms, loss, size)
+        return loss, predictions, None if self._distribution else self._losses_given.distributions(terms, loss, size)
 
     def _count_and_log(self) -> dict[str, Any]:
         self.optimizer.iterations.assign_add(1)

@@ -193,7 +193,7 @@ class KfacOptimizer(Checkpointable):
     def _full_step(self, measured: Measurement, refresh: bool) -> tuple[Move, float, float]:
         """Return the move, the seconds spent on the refresh, and ρ."""
         estimator = self._estimator
-        estimator.update(measured)
+        estimator.update(measured, self.steps)
         if self.steps < self.settings.cold_steps:
             return self._stepper.cold_step(measured, self.steps), 0.0, math.nan
         if not estimator.basis:

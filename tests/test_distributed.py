@@ -64,11 +64,11 @@ def test_that_comparison_notices_a_statistic_that_is_not_averaged(statistic, mon
         local["packed"] = np.asarray(per_replica[0][-1])
         return total(self, per_replica)
 
-    def update_from_first_replica(self, statistics):
+    def update_from_first_replica(self, statistics, decay):
         names = list(statistics)
         begin = sum(statistics[name][0].size + 1 for name in names[: names.index(statistic)])
         *values, count = local["packed"][begin : begin + statistics[statistic][0].size + 1]
-        update(self, {**statistics, statistic: (np.reshape(values, statistics[statistic][0].shape), count)})
+        update(self, {**statistics, statistic: (np.reshape(values, statistics[statistic][0].shape), count)}, decay)
 
     monkeypatch.setattr(Replicas, "total", remember_first_replica)
     monkeypatch.setattr(RunningAverages, "update", update_from_first_replica)

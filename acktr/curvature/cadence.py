@@ -11,7 +11,7 @@ from acktr.curvature.blocks.block import Block
 _SHARE = 0.1  # of a plain step's cost, that the statistics may add to the mean step, and the refreshes likewise
 _CALL = 2e7  # what a call into TensorFlow costs before any arithmetic
 _LONGEST = 100
-_RAMP = 10  # a period is at most the steps so far over this, as the curvature changes fastest at the start
+_RAMP = 4  # a period is at most the steps so far over this, as the curvature changes fastest at the start
 
 
 def affordable_periods(blocks: Sequence[Block], sampled: float) -> tuple[int, int]:

@@ -12,13 +12,15 @@ from acktr.curvature.blocks.block import Arrays
 class Corrections(RunningAverages):
     """Running averages of each example's squared gradient in the basis in use. A new basis starts them afresh."""
 
-    def __init__(self, decay: float, device: str) -> None:
-        super().__init__(decay)
+    def __init__(self, device: str) -> None:
+        super().__init__()
         self._device = device
         self.on_device: dict[str, tf.Tensor] = {}
 
-    def update(self, statistics: Mapping[str, tuple[np.ndarray, float]]) -> None:
-        super().update({name: pair for name, pair in statistics.items() if pair[1] and np.isfinite(pair[0]).all()})
+    def update(self, statistics: Mapping[str, tuple[np.ndarray, float]], decay: float) -> None:
+        super().update(
+            {name: pair for name, pair in statistics.items() if pair[1] and np.isfinite(pair[0]).all()}, decay
+        )
         self.restore(self.estimates, self.weights)
 
     def restore(self, estimates: Arrays, weights: Mapping[str, float]) -> None:

@@ -1,5 +1,6 @@
 """The curvature as it is known so far: the statistics, their eigenbases, and when each is renewed."""
 
+import math
 import warnings
 from collections.abc import Mapping
 
@@ -16,13 +17,20 @@ from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.refresh import Refresher
 from acktr.curvature.settings import KfacSettings
 
+_DECAY = 0.95  # for each step
+_FASTEST_DECAY = 0.6  # for each update, so that an average still holds a few batches
+
 
 class Estimator:
     def __init__(self, probe: Probe, settings: KfacSettings, replicas: Replicas, device: str) -> None:
         self._probe, self._settings, self._replicas = probe, settings, replicas
-        self.averages = RunningAverages(settings.stats_decay)
-        self.refresher = Refresher(settings.async_refresh, replicas, device)
-        self._corrections = Corrections(settings.stats_decay, device)
+        self.averages = RunningAverages()
+        # A result from the background is a whole period old, and the periods chosen here are long.
+        sensible = settings.refresh_period is not None or "CPU" not in device
+        self.refresher = Refresher(
+            sensible if settings.async_refresh is None else settings.async_refresh, replicas, device
+        )
+        self._corrections = Corrections(device)
         self._due = 0  # the step of the next refresh
         self._affordable = (0, 0)  # the periods of statistics and refreshes, once they are needed and known
         self.restored = False  # from a state that has yet to be compared with the blocks
@@ -42,8 +50,8 @@ class Estimator:
             statistics = refresh or (self._due - steps) % ramped(self._affordable[0], steps) == 0
         return statistics or len(self.averages.estimates) < max(len(self._probe.shapes), 1), refresh
 
-    def update(self, measured: Measurement) -> None:
-        self.averages.update(measured.statistics)
+    def update(self, measured: Measurement, steps: int) -> None:
+        self.averages.update(measured.statistics, self._decay(steps))
         if not (self._affordable[0] or (self._settings.stats_period and self._settings.refresh_period)):
             periods = np.array(affordable_periods(self._probe.blocks, measured.sampled_share), np.float64)
             first, second = self._replicas.from_chief([periods])[0]  # the workers' batches may differ in size
@@ -62,7 +70,18 @@ class Estimator:
     def correct(self, measured: Measurement, step: int) -> None:
         """Measure the eigenvalues in the basis, if it is new or this step has statistics."""
         if self._settings.eigenvalue_correction and (measured.statistics or not self._corrections.estimates):
-            self._corrections.update(self._probe.corrections(measured, self.refresher.basis, step))
+            self._corrections.update(self._probe.corrections(measured, self.refresher.basis, step), self._decay(step))
+
+    def _decay(self, steps: int) -> float:
+        settings = self._settings
+        if settings.stats_decay is not None:
+            return settings.stats_decay
+        if settings.stats_period:
+            return _DECAY
+        return max(
+            _DECAY ** min(ramped(self._affordable[0], steps), settings.value("refresh_period", steps) or math.inf),
+            _FASTEST_DECAY,
+        )
 
     def restore_point(self) -> Undo:
         return remember(self, self.averages, self.refresher, self._corrections)

@@ -27,7 +27,7 @@ _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
 }
 _SCHEDULED = ("learning_rate", "damping", "momentum", "norm_constraint", "refresh_period")
 _OPTIONAL = {"learning_rate", "momentum", "norm_constraint", "cold_learning_rate", "cold_max_norm"}
-_OPTIONAL |= {"stats_examples", "conv_stats_examples", "stats_period", "refresh_period"}
+_OPTIONAL |= {"stats_examples", "conv_stats_examples", "stats_period", "refresh_period", "stats_decay"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class KfacSettings:
     damping: Schedule = 0.01
     momentum: Schedule | None = 0.9
     norm_constraint: Schedule | None = 1e-3
-    stats_decay: float = 0.95
+    stats_decay: float | None = None
     momentum_type: str = "regular"
     damping_mode: str = "exact"
     estimation_mode: str = "sampled"
@@ -65,7 +65,7 @@ class KfacSettings:
     cold_learning_rate: float | None = None
     cold_max_norm: float | None = 0.5
     refresh_period: Schedule | None = None
-    async_refresh: bool = True
+    async_refresh: bool | None = None
     eigenvalue_correction: bool = False
     skip_padding: bool = False
     separate_bias: bool = False
