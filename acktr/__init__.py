@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "ACKTR": "acktr.agent",
     "Batch": "acktr.runners.batch",
+    "Inspection": "acktr.policies.inspection",
     "KfacModel": "acktr.keras_model",
     "Runner": "acktr.runners.runner",
     "Settings": "acktr.config.settings",

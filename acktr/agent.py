@@ -3,8 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,24 +14,25 @@ import numpy as np
 from acktr.callbacks import Callback, PrintProgress
 from acktr.compute.blas import single_threaded_blas
 from acktr.compute.replicas import Replicas
-from acktr.config.files import resolve_settings
-from acktr.config.idle import changed, warn_of_first_weights
-from acktr.config.memory import check_memory
 from acktr.config.parsing import parse_count, parse_settings
-from acktr.config.settings import FIXED_SETTINGS, Settings
+from acktr.config.settings import Settings
 from acktr.envs.base import Envs
 from acktr.envs.sources import Source
 from acktr.envs.supply import Supply
 from acktr.errors import EnvError, InputError
 from acktr.learning.building import build_learner
+from acktr.learning.imitation import imitate
 from acktr.learning.report import UpdateReport
-from acktr.policies.observations import ObservationCodec
+from acktr.learning.warm_starts import AgentWeights, set_weights
+from acktr.opening import Opening, for_new_agent, for_saved_agent
+from acktr.policies.inspection import Inspection, encoded_actions, inspect
 from acktr.policies.policy import Policy
 from acktr.recording.directory import find_agent
 from acktr.recording.schedule import scheduled
 from acktr.runners.batch import Batch
 from acktr.runners.runner import Runner
 from acktr.saving import agent_file, recipes
+from acktr.saving.memory_files import MemoryFiles
 
 
 class ACKTR:
@@ -61,24 +61,11 @@ class ACKTR:
     ) -> None:
         if (env is None) != (observation_space is not None) or (env is None) != (action_space is not None):
             raise InputError("Give an environment, or else both observation_space= and action_space=.")
-        overrides = parse_settings(settings)
-        self._begin(Source.of(env))
-        preset = self.supply.default_preset(overrides)
-        self.settings = self.supply.new_settings(preset, overrides)
-        stack = self.settings.frame_stack  # before any environment allocates one
-        check_memory(self.settings, stack, 84 * 84 * stack * (preset in ("atari", "pixels")))
+        overrides, supply = parse_settings(settings), Supply(Source.of(env))
+        spaces = None if observation_space is None or action_space is None else (observation_space, action_space)
+        self._begin(supply)
         try:
-            if observation_space is None or action_space is None:
-                envs = self._open_envs(0)
-                observation_space, action_space = envs.observation_space, envs.action_space
-                if (seen := self.supply.preset_once_open(preset, envs)) != preset:
-                    preset, self.settings = seen, self.supply.new_settings(seen, overrides)
-            # The two presets open environments alike, so this choice could wait for the observations.
-            layout = self.settings.image_layout
-            if preset == "control" and ObservationCodec(observation_space, False, False, layout).has_large_image:
-                self.settings = self.supply.new_settings("pixels", overrides)
-            asked = changed(overrides, resolve_settings(self.settings.preset, {}))
-            self._build(observation_space, action_space, network, asked)
+            self._build(for_new_agent(supply, overrides, spaces, lambda own: self._open_envs(own, 0)), network)
         except BaseException:
             self._close_envs()
             raise
@@ -123,6 +110,7 @@ class ACKTR:
         """Learn from one batch. The schedules stay constant unless `total_steps` is set."""
         if self.steps >= self.settings.total_steps > 0:
             raise InputError(_past_the_plan(self.steps + batch.rewards.size, self.settings.total_steps))
+        self._memory_files.read()
         return self._learner.update(batch, self.settings.total_steps)
 
     def stop(self) -> None:
@@ -145,6 +133,32 @@ class ACKTR:
         rng = None if deterministic else self._rngs["predict"]
         return self.policy.decide(observation, state, episode_start, action_mask, rng)
 
+    def inspect(
+        self,
+        observations: Any,
+        actions: Any = None,
+        state: np.ndarray | None = None,
+        episode_start: Any = None,
+        *,
+        action_mask: Any = None,
+        episode_steps: Any = None,
+    ) -> Inspection:
+        """Return the values, the action distribution and the actions' log-probabilities, for what `predict` takes."""
+        query = self.policy.query(observations, state, episode_start, action_mask)
+        encoded = encoded_actions(self.policy.actions, actions, len(query.inputs[0]))
+        clock = None if episode_steps is None else np.broadcast_to(episode_steps, len(query.inputs[0]))
+        return inspect(self.policy, query, encoded, self._learner.method.values_of(query, encoded, clock))
+
+    def imitate(self, observations: Any, actions: Any, *, action_mask: Any = None, steps: int = 1000) -> Self:
+        """Clone demonstrated actions in `steps` K-FAC steps. Training afterwards eases in, while the critic learns."""
+        steps, seed = parse_count("steps", steps, 1), self.settings.seed
+        with single_threaded_blas():
+            self._learner.change_networks(
+                lambda policy: imitate(policy, observations, actions, action_mask, steps, seed)
+            )
+        self._learner.progress.ease = 0.0
+        return self
+
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """Return one new Gymnasium environment whose observations are those that `predict` takes."""
         return self.supply.source.make_one(self.settings, render_mode)
@@ -153,7 +167,7 @@ class ACKTR:
     def runner(self) -> Runner:
         """The runner on the agent's environments. They are opened if need be, with seeds not used before."""
         if self._runner is None:
-            envs = self._open_envs(self.steps)
+            envs = self._open_envs(self.settings, self.steps)
             self.supply.check_spaces(envs, self.observation_space, self.action_space)
             self._runner = Runner(
                 envs,
@@ -161,7 +175,7 @@ class ACKTR:
                 self._rngs["rollout"],
                 learner=self._learner,
                 steps=self.settings.rollout_steps,
-                seed=self._env_seed(self.steps),
+                seed=self._env_seed(self.settings, self.steps),
                 name=self.supply.source.name,
                 unused_seed=self.supply.unused_seed,
                 info_keys=self.settings.info_keys,
@@ -199,11 +213,27 @@ class ACKTR:
         """The mean return of the last 100 training episodes, or NaN before the first."""
         return self._learner.progress.recent_return
 
-    def get_weights(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.policy.variables]
+    @property
+    def memory_steps(self) -> int:
+        """How many steps the replay memory holds. An on-policy agent has none."""
+        self._memory_files.read()
+        memory = self._learner.method.memory
+        return 0 if memory is None else memory.steps
 
-    def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None) -> None:
-        """Write everything needed to act and to train on into one file, atomically."""
+    def get_weights(self) -> list[np.ndarray]:
+        return AgentWeights(self.policy)
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Take the weights that `get_weights` returned, of this agent or one like it."""
+        self._learner.change_networks(lambda policy: set_weights(policy, weights))
+
+    def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None, memory: bool = False) -> None:
+        """Write everything needed to act and to train on into one file, atomically.
+
+        With `memory`, what is new in a replay memory goes into the folder `memory` beside it.
+        """
+        if memory:
+            self._memory_files.write(Path(path))
         env, env_arrays = recipes.describe_env(self.supply.source)
         network, network_arrays = recipes.describe_network(self.policy.custom_models, self._network_factory)
         saved = agent_file.SavedAgent(
@@ -229,35 +259,29 @@ class ACKTR:
         *,
         network: Any = None,
         allow_pickle: bool = False,
+        restart: bool = False,
         **settings: Any,
     ) -> Self:
         """Open a saved agent, or a run directory's. No environment is made until one is needed.
 
         `env` replaces the saved environment, and keywords replace saved settings. A custom factory or network
-        that was stored as a pickle runs code, and is used only with `allow_pickle`.
+        that was stored as a pickle runs code, and is used only with `allow_pickle`. `restart` begins a new plan
+        at step 0 from the saved weights, with exploration restored.
         """
         path = find_agent(Path(path))
-        saved, overrides, agent = agent_file.read(path), parse_settings(settings), cls.__new__(cls)
-        asked = changed(overrides, saved.settings)
-        for name in asked.intersection([*FIXED_SETTINGS, *(("frame_stack", "pixels") if env is None else ())]):
-            raise InputError(
-                f"{name} is {getattr(saved.settings, name)!r} in this agent, and its weights depend on that."
-            )
-        warn_of_first_weights(asked)
-        if env is None:
-            with agent_file.blaming(path):
-                agent._begin(recipes.restore_env(saved.env, saved.arrays, allow_pickle))
-            agent.settings = replace(saved.settings, **overrides)
-        else:
-            agent._begin(Source.of(env))
-            agent.settings = agent.supply.moved_settings(vars(saved.settings), overrides, env == saved.env["id"])
+        saved, agent = agent_file.read(path), cls.__new__(cls)
+        supply, opening = for_saved_agent(path, saved, env, parse_settings(settings), allow_pickle, restart)
+        agent._begin(supply)
         # A network that is only data is the file's to answer for. A factory's errors are its own.
         is_data = network is None and "pickle/network" not in saved.arrays
         with agent_file.blaming(path) if is_data else contextlib.nullcontext():
             network = recipes.restore_network(saved.network, saved.arrays, allow_pickle) if network is None else network
-            agent._build(saved.observation_space, saved.action_space, network, asked)
+            agent._build(opening, network)
         with agent_file.blaming(path):
-            agent._restore(saved)
+            if restart:
+                agent._learner.restart_from(saved.arrays, agent.settings.initial_log_std)
+            else:
+                agent._restore(path, saved)
         if env is not None:
             agent.runner  # noqa: B018  (opens the environments, so that one that does not fit is refused now)
         return agent
@@ -275,6 +299,7 @@ class ACKTR:
 
     def _train(self, hook: Callback) -> None:
         total = self.settings.total_steps
+        self._memory_files.read()
         with single_threaded_blas():
             hook.on_start(self)
             while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
@@ -284,40 +309,38 @@ class ACKTR:
             self._learner.check_stepping(at_end=True)
             hook.on_end(self)
 
-    def _begin(self, source: Source) -> None:
-        self.supply, self._replicas = Supply(source), Replicas()
+    def _begin(self, supply: Supply) -> None:
+        self.supply, self._replicas = supply, Replicas()
         self._runner, self._stopping = None, False
         self.target_steps = self._overshoot = 0
         self.metadata = {}
 
-    def _build(
-        self, observation_space: gymnasium.Space, action_space: gymnasium.Space, network: Any, asked: set[str]
-    ) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+    def _build(self, opening: Opening, network: Any) -> None:
+        self.settings, (self.observation_space, self.action_space) = opening.settings, opening.spaces
         self._network_factory = None if isinstance(network, keras.Layer) else network
-        self._learner = build_learner(
-            (observation_space, action_space), self.settings, network, self._replicas, asked=asked
-        )
-        self._rngs = {name: self._new_rng(name, 0) for name in ("rollout", "predict")}
+        self._learner = build_learner(opening.spaces, self.settings, network, self._replicas, asked=opening.asked)
+        self._memory_files = MemoryFiles(self._learner.method.memory)
+        self._rngs = {name: self._new_rng(self.settings, name, 0) for name in ("rollout", "predict")}
 
-    def _restore(self, saved: agent_file.SavedAgent) -> None:
+    def _restore(self, path: Path, saved: agent_file.SavedAgent) -> None:
+        self._memory_files = MemoryFiles(self._learner.method.memory, beside=path)
         self._learner.set_state(saved.arrays)
         self.steps, self.episodes, self.metadata = saved.steps, saved.episodes, saved.metadata
         self._learner.progress.recent_returns = saved.recent_returns
         for name in self._rngs:
             # The file has the chief's generators. The other workers, and a new seed, start new ones.
-            self._rngs[name] = self._new_rng(name, self.steps)
+            self._rngs[name] = self._new_rng(self.settings, name, self.steps)
             if self._replicas.worker == 0 and self.settings.seed == saved.settings.seed:
                 self._rngs[name].bit_generator.state = saved.random_state[name]
 
-    def _new_rng(self, purpose: str, steps: int) -> np.random.Generator:
-        return np.random.default_rng([self.settings.seed, self._replicas.worker, steps, *purpose.encode()])
+    def _new_rng(self, settings: Settings, purpose: str, steps: int) -> np.random.Generator:
+        return np.random.default_rng([settings.seed, self._replicas.worker, steps, *purpose.encode()])
 
-    def _env_seed(self, steps: int) -> int:
-        return int(self._new_rng("environments", steps).integers(2**30))  # ALE adds i, and takes nothing from 2³¹ up
+    def _env_seed(self, settings: Settings, steps: int) -> int:
+        return int(self._new_rng(settings, "environments", steps).integers(2**30))  # ALE adds i, and stops at 2³¹
 
-    def _open_envs(self, steps: int) -> Envs:
-        return self.supply.open(self.settings, self._replicas.num_workers, self._env_seed(steps))
+    def _open_envs(self, settings: Settings, steps: int) -> Envs:
+        return self.supply.open(settings, self._replicas.num_workers, self._env_seed(settings, steps))
 
     def _close_envs(self) -> None:
         self._runner = None

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
 from acktr.config.keywords import to_plain
@@ -10,6 +11,14 @@ from acktr.config.specs import Task
 from acktr.errors import SettingWarning
 
 _FIRST_WEIGHTS = ("initializer", "policy_gain", "value_gain", "initial_log_std")
+_ON_POLICY = {
+    **dict.fromkeys(("gae_lambda", "normalize_advantages", "critic_target"), "see return_steps"),
+    **dict.fromkeys(("entropy_coef", "entropy_decay", "initial_log_std"), "target_std sets the exploration"),
+    **dict.fromkeys(("kl_limit", "target_kl"), "max_kl alone bounds the steps"),
+    **dict.fromkeys(("value_coef", "value_fisher", "critic_l2", "critic_extra_inputs"), "the critics' loss is fixed"),
+    **dict.fromkeys(("critic_steps", "critic_cold_steps"), "see steps_per_update"),
+    **dict.fromkeys(("critic_stats_period", "critic_stats_decay"), "see replay_stats_period and stats_decay"),
+}
 
 
 def changed(overrides: Mapping[str, Any], base: Settings) -> set[str]:
@@ -31,19 +40,22 @@ def warn_of_idle(names: Collection[str], settings: Settings, task: Task) -> None
 def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
     """Yield the reasons that hold, the most telling first."""
     of_critic = name.startswith("critic_") or name == "async_critic"
+    if s.replay and name in _ON_POLICY:
+        yield f"it is for learning on-policy. From replay, {_ON_POLICY[name]}"
+    if not s.replay and name in {each.name for each in fields(s) if each.metadata["group"] == "replay"}:
+        yield "it is for learning from replay. See the preset replay"
     if name == "initial_log_std" and not task.reals:
         yield "no action is continuous"
     if of_critic and s.shared_trunk:
         yield "with shared_trunk the critic has no network or steps of its own. See value_coef, or turn that off"
-    if name.endswith(("hidden_sizes", "activation", "conv_filters")) and task.custom_network:
+    if name.endswith(("hidden_sizes", "activation", "conv_filters", "normalize_layers")) and task.custom_network:
         yield "your own network takes the place of those layers"
     yield from _of_the_task(name, s)
-    if name.endswith("learning_rate") and "rmsprop" in (s.optimizer, s.critic_optimizer if of_critic else ""):
-        yield "RMSProp takes rmsprop_learning_rate"
-    if name == "rmsprop_learning_rate":
+    optimizer = s.critic_optimizer if of_critic and s.critic_optimizer != "same" else s.optimizer
+    if optimizer != "kfac":
+        yield f"the optimizer {optimizer} takes {optimizer}_learning_rate instead"
+    if name.endswith("_learning_rate") and name.startswith(("rmsprop", "adam")):
         yield "K-FAC takes learning_rate and max_kl"
-    if s.optimizer == "rmsprop" or (of_critic and s.critic_optimizer == "rmsprop"):
-        yield "it is for K-FAC, and RMSProp takes rmsprop_learning_rate and max_grad_norm"
     if name in ("cold_learning_rate", "max_grad_norm"):
         yield "K-FAC uses it only in cold steps, with cold_steps and cold_learning_rate above 0. See max_kl"
     yield "nothing in this agent uses it"
@@ -60,6 +72,7 @@ def _of_the_task(name: str, s: Settings) -> Iterator[str]:
         "sequence_length": "there is no LSTM. See lstm_size",
         "activation": "there are no hidden layers",
         "critic_activation": "there are no hidden layers",
+        "normalize_layers": "there are no hidden layers",
         "entropy_decay": "entropy_coef is 0",
         "critic_target": "with gae_lambda=1 both targets are the same",
         "async_critic": "only a built-in dense critic outside a tf.distribute strategy can learn in the background",

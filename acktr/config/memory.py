@@ -20,6 +20,7 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     """`features` and `pixels` count one encoded observation's vector and image elements."""
     s, filters = settings, settings.conv_filters if pixels else (0,)
     trunks = [s.hidden_sizes] if s.shared_trunk else [s.hidden_sizes, s.critic_hidden_sizes or s.hidden_sizes]
+    trunks += trunks[-1:] * s.replay
     lstm = [4 * s.lstm_size] if s.lstm_size else []
     widths = [[features + pixels * filters[-1] // 512, *hidden, *lstm, outputs] for hidden in trunks]
     shared = sum(16 * a * b for a, b in itertools.pairwise(filters)) + 4 * s.lstm_size**2
@@ -29,6 +30,9 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     activations = s.batch_size / s.micro_batches * 16 * (pixels * sum(filters) / 128 + max(map(sum, widths)))
     graph = min(s.sequence_length, s.rollout_steps) * _UNROLLED_STEP * bool(lstm)
     environments = s.num_envs * _ENVIRONMENT.get(family_of_preset(s.preset), 20e3) + s.workers * _WORKER
+    if s.replay:
+        stored += s.memory_size * (4 * features + pixels + 4 * outputs + 21)
+        activations += s.replay_examples * (8 * 24 * features + 8 * 2 * pixels + 200 * (pixels + max(map(sum, widths))))
     return _BASE + 4 * _COPIES * (weights + factors) + stored + activations + graph + environments
 
 
@@ -44,6 +48,7 @@ def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs
     if needed > limit:
         names = ["num_envs", "rollout_steps", "hidden_sizes", *["conv_filters"] * bool(pixels)]
         names += [name for name in ("critic_hidden_sizes", "lstm_size", "max_factor_size") if getattr(settings, name)]
+        names += ["memory_size", "replay_examples"] * settings.replay
         names += ["frame_stack"] * (settings.frame_stack > 1) + ["sequence_length"] * bool(settings.lstm_size)
         sizes = ", ".join(f"{name} ({_shown(getattr(settings, name))})" for name in names)
         raise InputError(

@@ -11,14 +11,18 @@ from acktr.config.specs import (
     ActorSpec,
     ColdSpec,
     CriticSpec,
+    FirstOrderSpec,
     KfacSpec,
+    MemorySpec,
     NetworkSpec,
     Plan,
+    ReplayPlan,
     ReturnsSpec,
-    RmsPropSpec,
     RolloutSpec,
+    SoftActorSpec,
     Task,
     TrunkSpec,
+    TwinCriticSpec,
     ValueLossSpec,
 )
 from acktr.errors import InputError
@@ -27,6 +31,8 @@ _READ_ELSEWHERE = ("run", "environment")  # groups of settings
 _CHEAP_FACTOR = 512  # the widest whose decomposition is affordable at every update
 _WIDEST_OBSERVATION = 1024  # that gets a full covariance. Merely measuring a wider one costs more than the rest.
 _WIDEST_FACTOR = 4096
+_MOST_STEPS_TOGETHER = 8  # of the critics from replay, whose targets come from the same weights
+_LEAST_REMAINING = 0.1
 
 
 class _Reading:
@@ -39,13 +45,17 @@ class _Reading:
         return getattr(self._settings, name)
 
 
-def resolve(settings: Settings, task: Task) -> Plan:
+def resolve(settings: Settings, task: Task) -> Plan | ReplayPlan:
     reading = _Reading(settings)
     s = cast(Settings, reading)
     returns = ReturnsSpec(gamma=s.gamma, clip_rewards=s.clip_rewards, normalize_rewards=s.normalize_rewards)
-    critic = None if s.shared_trunk else _critic(s, task)
-    actor, spaces = _actor(s, task), _spaces(s, task)
-    plan = Plan(spaces=spaces, seed=s.seed, actor=actor, critic=critic, returns=returns, source=_rollouts(s))
+    common: dict[str, Any] = {"spaces": _spaces(s, task), "seed": s.seed, "returns": returns}
+    plan: Plan | ReplayPlan
+    if s.replay:
+        plan = _replay(s, task, common)
+    else:
+        critic = None if s.shared_trunk else _critic(s, task)
+        plan = Plan(actor=_actor(s, task), critic=critic, source=_rollouts(s), **common)
     return replace(plan, idle=frozenset(reading.unread))
 
 
@@ -83,7 +93,7 @@ def _actor(s: Settings, task: Task) -> ActorSpec:
     )
     return ActorSpec(
         network=network,
-        optimizer=_actor_kfac(s, task) if natural else _rmsprop(s, s.learning_rate_decay),
+        optimizer=_actor_kfac(s, task) if natural else _first_order(s, s.optimizer, s.learning_rate_decay),
         entropy_coef=s.entropy_coef,
         entropy_decay=s.entropy_coef and s.entropy_decay,
         value_loss=_value_loss(s, natural) if s.shared_trunk else None,
@@ -96,7 +106,8 @@ def _critic(s: Settings, task: Task) -> CriticSpec:
     """Beside a K-FAC actor, the critic keeps its pace to the end, to stay with the policy."""
     if s.critic_extra_inputs and (task.custom_network or task.images or s.lstm_size):
         raise InputError("critic_extra_inputs needs the built-in dense network, with no images or LSTM. Turn it off.")
-    natural = s.critic_optimizer == "same" and s.optimizer == "kfac"
+    kind = s.optimizer if s.critic_optimizer == "same" else s.critic_optimizer
+    natural = kind == "kfac"
     trunk = _trunk(s, task, critic=True)
     on_host = trunk is not None and not (task.images or s.lstm_size)
     rate_decay = 0.0 if s.optimizer == "kfac" else s.learning_rate_decay
@@ -105,13 +116,71 @@ def _critic(s: Settings, task: Task) -> CriticSpec:
         network=NetworkSpec(
             name="critic", trunk=trunk, initializer=s.initializer, lstm_size=s.lstm_size, value_gain=s.value_gain
         ),
-        optimizer=_critic_kfac(s, task) if natural else _rmsprop(s, rate_decay),
+        optimizer=_critic_kfac(s, task) if natural else _first_order(s, kind, rate_decay),
         loss=_value_loss(s, natural),
         l2=s.critic_l2,
         steps=s.critic_steps,
         # A strategy's exchanges must come in one order on every worker, and so from one thread.
         in_background=on_host and not task.distributed and s.async_critic,
     )
+
+
+def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
+    _check_replay(s, task)
+    network = NetworkSpec(name="actor", trunk=_trunk(s, task), initializer=s.initializer, lstm_size=0)
+    own = _trunk(s, replace(task, custom_network=False), critic=True)
+    critic = replace(
+        network, value_gain=s.value_gain, trunk=network.trunk and own, joining=None if network.trunk else own
+    )
+    twins = tuple(replace(critic, name=name) for name in ("critic", "twin"))
+    source = MemorySpec(
+        capacity=s.memory_size,
+        warmup_steps=s.warmup_steps,
+        steps_per_update=s.steps_per_update,
+        usual_steps=min(max(round(s.num_envs * s.rollout_steps / s.steps_per_update), 1), _MOST_STEPS_TOGETHER),
+        examples=s.replay_examples,
+        return_steps=s.return_steps,
+    )
+    return ReplayPlan(
+        actor=SoftActorSpec(network=replace(network, policy_gain=s.policy_gain), optimizer=_replay_steps(s, task)),
+        critic=TwinCriticSpec(networks=twins, optimizer=_replay_steps(s, task, critic=True)),
+        source=source,
+        actor_period=s.actor_period,
+        target_rate=s.target_rate,
+        pessimism=s.pessimism,
+        target_stds=(s.target_std, s.final_target_std),
+        # Centred images are part of the networks, and change while the environments step.
+        in_background=not (task.eight_bit_images and s.center_pixels) and s.async_critic,
+        **common,
+    )
+
+
+def _check_replay(s: Settings, task: Task) -> None:
+    problems = {
+        "actions that are all continuous and bounded": not task.bounded_reals,
+        "a network with no LSTM. Set lstm_size to 0": s.lstm_size,
+        "an actor and critics that are apart. Turn shared_trunk off": s.shared_trunk,
+        "a single device, with no tf.distribute strategy": task.distributed,
+        f"a memory_size of at least twice warmup_steps ({s.warmup_steps:,})": s.memory_size < 2 * s.warmup_steps,
+    }
+    for needed, is_missing in problems.items():
+        if is_missing:
+            raise InputError(f"Learning from replay needs {needed}. The other presets learn on-policy, and do not.")
+
+
+def _replay_steps(s: Settings, task: Task, *, critic: bool = False) -> KfacSpec | FirstOrderSpec:
+    """The critics' steps shorten with the actor's, and both keep a tenth of their length to the end."""
+    kind = s.critic_optimizer if critic and s.critic_optimizer != "same" else s.optimizer
+    if kind != "kfac":
+        return replace(_first_order(s, kind, s.learning_rate_decay), least_remaining=_LEAST_REMAINING)
+    spec = replace(_actor_kfac(s, task), least_remaining=_LEAST_REMAINING, stats_period=s.replay_stats_period)
+    options = {**spec.options, "damping_mode": "factored", "seed": s.seed % 2**31 * 2 + critic}
+    own = (
+        {"learning_rate": s.critic_learning_rate, "max_kl": s.critic_max_kl, "damping": s.critic_damping}
+        if critic
+        else {}
+    )
+    return replace(spec, options=options, **own)
 
 
 def _trunk(s: Settings, task: Task, *, critic: bool = False) -> TrunkSpec | None:
@@ -123,6 +192,7 @@ def _trunk(s: Settings, task: Task, *, critic: bool = False) -> TrunkSpec | None
         conv_filters=s.conv_filters if task.large_images else (),
         hidden_sizes=sizes,
         activation=s.critic_activation if own_activation else s.activation if sizes else None,
+        normalize_layers=bool(sizes) and s.normalize_layers,
     )
 
 
@@ -130,11 +200,12 @@ def _value_loss(s: Settings, natural: bool) -> ValueLossSpec:
     return ValueLossSpec(coefficient=s.value_coef, fisher=s.value_fisher if natural else 1.0)
 
 
-def _rmsprop(s: Settings, rate_decay: float) -> RmsPropSpec:
-    return RmsPropSpec(
-        learning_rate=s.rmsprop_learning_rate,
+def _first_order(s: Settings, kind: str, rate_decay: float) -> FirstOrderSpec:
+    return FirstOrderSpec(
+        kind=kind,
+        learning_rate=s.rmsprop_learning_rate if kind == "rmsprop" else s.adam_learning_rate,
         learning_rate_decay=rate_decay,
-        max_norm=s.max_grad_norm,
+        max_norm=s.max_grad_norm if kind == "rmsprop" else None,
         options={"micro_batches": s.micro_batches, "jit_compile": s.jit_compile},
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 from acktr.errors import InputError, check_choice
 
 PRESETS = ("control", "mujoco", "atari", "pixels", "paper-mujoco", "paper-atari", "a2c-mujoco", "a2c-atari")
+PRESETS += ("replay", "adam-replay")
 _ACTIVATIONS = ("tanh", "relu", "elu")
 
 
@@ -75,6 +76,7 @@ class Settings:
     )
     hidden_sizes: tuple[int, ...] = _setting((64, 64), "network", "widths of the dense layers", low=1)
     activation: str = _setting("tanh", "network", "of the dense layers", choices=_ACTIVATIONS)
+    normalize_layers: bool = _setting(False, "network", "scale each dense layer's outputs to a mean square of 1")
     initializer: str = _setting(
         "orthogonal", "network", "of dense layers; columns draws each unit's alone", choices=("orthogonal", "columns")
     )
@@ -85,7 +87,7 @@ class Settings:
     sequence_length: int = _setting(16, "network", "the most steps that an LSTM is unrolled for", low=1)
     initial_log_std: float = _setting(0.0, "network", "of continuous actions, whose bounds count as ±1")
 
-    optimizer: str = _setting("kfac", "step", "rmsprop makes the agent A2C", choices=("kfac", "rmsprop"))
+    optimizer: str = _setting("kfac", "step", "rmsprop makes the agent A2C", choices=("kfac", "rmsprop", "adam"))
     learning_rate: float = _setting(1.0, "step", "the longest step, once momentum has built up", above=0)
     max_kl: float = _setting(0.005, "step", "the trust region: a step's largest predicted KL divergence", above=0)
     learning_rate_decay: float = _setting(
@@ -105,11 +107,12 @@ class Settings:
     value_coef: float = _setting(0.5, "step", "weight of the value's mean squared error", above=0)
     value_fisher: float = _setting(1.0, "step", "the value's curvature, as a multiple of a unit normal's", above=0)
     rmsprop_learning_rate: float = _setting(7e-4, "step", "the rate when the optimizer is rmsprop", above=0)
+    adam_learning_rate: float = _setting(1e-3, "step", "the rate when the optimizer is adam", above=0)
     max_grad_norm: float = _setting(0.5, "step", "the gradient's largest norm in RMSProp and cold steps", above=0)
 
     critic_steps: int = _setting(2, "separate critic", "its steps on each batch", low=1)
     async_critic: bool = _setting(
-        False, "separate critic", "take its steps during the next rollout; the weights come out the same"
+        False, "separate critic", "take its steps, and with replay the actor's, during the next rollout"
     )
     critic_learning_rate: float = _setting(0.3, "separate critic", "its learning_rate", above=0)
     critic_max_kl: float = _setting(0.003, "separate critic", "its max_kl", above=0)
@@ -131,6 +134,19 @@ class Settings:
     critic_cold_steps: int = _setting(
         0, "separate critic", "unclipped SGD steps at its own rate, in place of cold_steps", low=0
     )
+
+    replay: bool = _setting(False, "replay", "learn from a memory of past steps; start from the replay preset")
+    memory_size: int = _setting(1_000_000, "replay", "the observations that the memory holds", low=2)
+    warmup_steps: int = _setting(5000, "replay", "steps in the memory before learning begins", low=1)
+    steps_per_update: float = _setting(16.0, "replay", "steps of the environments for each of the critics", above=0)
+    replay_examples: int = _setting(256, "replay", "samples from the memory in each step", low=1)
+    actor_period: int = _setting(2, "replay", "steps of the critics for each of the actor", low=1)
+    return_steps: int = _setting(2, "replay", "rewards that a target sums before it bootstraps", low=1, high=1000)
+    target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critics'", above=0, high=1)
+    pessimism: float = _setting(0.5, "replay", "0 for the two critics' mean, 1 for their minimum", low=0, high=1)
+    target_std: float = _setting(0.22, "replay", "the entropy aimed at is a normal's with this σ", above=0, high=0.45)
+    final_target_std: float = _setting(0.12, "replay", "the same at the end of the plan", above=0, high=0.45)
+    replay_stats_period: int = _setting(8, "replay", "steps between statistics", low=1)
 
     stats_decay: float = _setting(0.9, "curvature", "decay of the covariances' running averages", low=0, high=1)
     stats_examples: int = _setting(0, "curvature", "examples that the covariances come from; 0 for all", low=0)
@@ -162,7 +178,7 @@ class Settings:
         if self.shared_trunk and (self.critic_optimizer != "same" or self.critic_extra_inputs):
             name = "critic_extra_inputs" if self.critic_extra_inputs else "critic_optimizer"
             raise InputError(f"{name} is for a critic with a network of its own. Turn shared_trunk off.")
-        if self.batch_size < 2 and self.normalize_advantages:
+        if self.batch_size < 2 and self.normalize_advantages and not self.replay:
             raise InputError(
                 "One example cannot be standardised. Raise rollout_steps or turn normalize_advantages off."
             )
@@ -177,13 +193,14 @@ FIXED_SETTINGS = (
     *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
-    *("image_layout", "widest_bounds", "max_factor_size"),
+    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers"),
 )
 
 
 def family_of_preset(name: str) -> str:
     """Return the default preset of the environments that this one is for."""
-    return name.rpartition("-")[2]
+    family = name.rpartition("-")[2]
+    return "mujoco" if family == "replay" else family
 
 
 def _check_limits(name: str, number: Any, limits: dict[str, float | None]) -> None:

@@ -15,6 +15,7 @@ class Task:
     standardizable: bool = True  # whether some part of an observation is real numbers
     stacked_axes: bool = False  # whether some part has three axes or more
     reals: bool = False  # whether an action has continuous parts
+    bounded_reals: bool = False  # whether it has nothing else, and all lie within bounds
     custom_network: bool = False
     distributed: bool = False
 
@@ -24,6 +25,7 @@ class TrunkSpec:
     conv_filters: tuple[int, ...]
     hidden_sizes: tuple[int, ...]
     activation: str | None
+    normalize_layers: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,7 @@ class NetworkSpec:
 
     name: str
     trunk: TrunkSpec | None  # None for the user's own
+    joining: TrunkSpec | None = None  # the layers that join the user's features with what else the network takes
     initializer: str
     lstm_size: int
     policy_gain: float | None = None
@@ -52,6 +55,7 @@ class KfacSpec:
 
     learning_rate: float
     learning_rate_decay: float
+    least_remaining: float = 0.0  # the schedules fall as if this share of the plan were left at its end
     max_kl: float
     max_kl_decay: float
     momentum: float
@@ -65,10 +69,12 @@ class KfacSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RmsPropSpec:
+class FirstOrderSpec:
+    kind: str  # "rmsprop" or "adam"
     learning_rate: float
     learning_rate_decay: float
-    max_norm: float
+    least_remaining: float = 0.0  # the schedules fall as if this share of the plan were left at its end
+    max_norm: float | None
     options: Mapping[str, object]
 
 
@@ -81,7 +87,7 @@ class ValueLossSpec:
 @dataclass(frozen=True, kw_only=True)
 class ActorSpec:
     network: NetworkSpec
-    optimizer: KfacSpec | RmsPropSpec
+    optimizer: KfacSpec | FirstOrderSpec
     entropy_coef: float
     entropy_decay: float
     value_loss: ValueLossSpec | None  # if its network has the value head too
@@ -93,7 +99,7 @@ class ActorSpec:
 class CriticSpec:
     kind: str  # a key of `learning.critics.KINDS`
     network: NetworkSpec
-    optimizer: KfacSpec | RmsPropSpec
+    optimizer: KfacSpec | FirstOrderSpec
     loss: ValueLossSpec
     l2: float
     steps: int
@@ -127,3 +133,43 @@ class Plan:
     returns: ReturnsSpec
     source: RolloutSpec
     idle: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that had no say in it
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemorySpec:
+    """How a memory becomes examples."""
+
+    capacity: int
+    warmup_steps: int
+    steps_per_update: float
+    usual_steps: int  # of the critics, that are taken together
+    examples: int  # in each step
+    return_steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftActorSpec:
+    network: NetworkSpec
+    optimizer: KfacSpec | FirstOrderSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwinCriticSpec:
+    networks: tuple[NetworkSpec, ...]
+    optimizer: KfacSpec | FirstOrderSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayPlan:
+    spaces: Mapping[str, object]
+    seed: int
+    actor: SoftActorSpec
+    critic: TwinCriticSpec
+    returns: ReturnsSpec
+    source: MemorySpec
+    actor_period: int
+    target_rate: float
+    pessimism: float
+    target_stds: tuple[float, float]  # at the start and at the end
+    in_background: bool
+    idle: frozenset[str] = field(default=frozenset(), compare=False)

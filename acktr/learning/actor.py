@@ -27,7 +27,9 @@ class Actor:
     def __init__(self, policy: Policy, spec: ActorSpec, progress: Progress) -> None:
         self.network, self.spec, self._codec, self._progress = policy.networks[0], spec, policy.actions, progress
         variables, adaptive = self.network.trainable_variables, spec.target_kl is not None
-        self.optimizer = build_optimizer(self._objective, variables, spec.optimizer, progress, adaptive=adaptive)
+        self.optimizer = build_optimizer(
+            self._objective, variables, spec.optimizer, progress, is_actor=True, adaptive=adaptive
+        )
 
     def fit(self, examples: Examples, mask: np.ndarray | None, region: TrustRegion) -> ActorStep:
         spec, remaining = self.spec, self._progress.remaining
@@ -38,7 +40,7 @@ class Actor:
             measured, share = region.enforce(spec.kl_limit * remaining**spec.optimizer.max_kl_decay, self._shorten)
         else:
             measured, share = region.measure(), 1.0
-        if spec.target_kl is not None:
+        if spec.target_kl is not None and self._progress.ease == 1:
             self._progress.adapt_rate(measured, spec.target_kl, spec.optimizer.learning_rate)
         return ActorStep(report, measured, share)
 

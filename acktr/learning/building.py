@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
@@ -11,11 +12,12 @@ from acktr.config.idle import warn_of_idle
 from acktr.config.memory import check_memory
 from acktr.config.resolving import resolve
 from acktr.config.settings import Settings
-from acktr.config.specs import Task
+from acktr.config.specs import ReplayPlan, Task
 from acktr.learning.learner import Learner
 from acktr.learning.on_policy import OnPolicy
 from acktr.learning.progress import Progress
-from acktr.policies.actions import ActionCodec
+from acktr.learning.replay.method import Replay
+from acktr.policies.actions import ActionCodec, Reals
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import LARGE_IMAGE
 
@@ -31,6 +33,8 @@ def build_learner(
     task = _task(observations, actions, network is not None, replicas.strategy is not None)
     plan, progress = resolve(s, task), Progress()
     warn_of_idle(plan.idle.intersection(asked), s, task)
+    if isinstance(plan, ReplayPlan):
+        return Learner(Replay(observations, actions, network, plan, progress), progress, replicas, s.info_keys)
     return Learner(OnPolicy(observations, actions, network, plan, progress, replicas), progress, replicas, s.info_keys)
 
 
@@ -44,6 +48,12 @@ def _task(observations: ObservationCodec, actions: ActionCodec, custom_network: 
         standardizable=any(not part.is_pixels and part.space.dtype != bool for part in boxes),
         stacked_axes=any(len(part.space.shape) > 2 for part in boxes),
         reals=bool(actions.num_reals),
+        bounded_reals=all(isinstance(part, Reals) and _is_bounded(part) for part in actions.parts),
         custom_network=custom_network,
         distributed=distributed,
     )
+
+
+def _is_bounded(part: Reals) -> bool:
+    """Whether ±1 stands for its bounds, or they are equal."""
+    return bool(np.all(np.isclose(part.high - part.low, 2 * part.radius) | (part.high == part.low)))

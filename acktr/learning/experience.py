@@ -18,6 +18,8 @@ class Experience:
 
     batch: Batch
     count: int  # of valid steps, over all workers
+    observations: list[np.ndarray]  # the raw leaves
+    next_observations: list[np.ndarray] | None
     inputs: list[np.ndarray]  # the observations as the networks take them
     next_inputs: list[np.ndarray] | None  # None if the batch has estimates instead
     actions: dict[str, np.ndarray]
@@ -50,6 +52,8 @@ def observe(batch: Batch, policy: Policy, replicas: Replicas) -> Experience:
     return Experience(
         batch=batch,
         count=int(total([np.array(float(valid.sum()))])[0]),
+        observations=arrays,
+        next_observations=following,
         inputs=inputs,
         next_inputs=next_inputs,
         actions=actions,

@@ -1,6 +1,6 @@
 """An update in three stages, observe → prepare → fit, and the thread on which its last steps may go on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from acktr.compute.background import SideWork
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import prefixed, section
 from acktr.compute.undo import Undo, remember, together
-from acktr.errors import InputError, RunError
+from acktr.errors import RunError
+from acktr.learning import warm_starts
 from acktr.learning.experience import observe
 from acktr.learning.method import Method
 from acktr.learning.optimizers import Optimizer
@@ -21,6 +22,7 @@ from acktr.runners.batch import Batch, Episode, pack_episodes, unpack_episodes
 from acktr.runners.rollout import Rollout
 
 _MOST_SKIPPING = 20
+_FACTORS = ("rate_factor", "ease")  # of the progress, that are saved
 
 
 class Learner:
@@ -93,34 +95,55 @@ class Learner:
     def get_state(self) -> dict[str, np.ndarray]:
         """Return the weights, the normalisers and the optimisers' states."""
         state = prefixed("weights", {str(index): v.numpy() for index, v in enumerate(self.policy.variables)})
-        for prefix, owner in self._stateful().items():
-            state |= prefixed(prefix, owner.get_state())
-        scalars = {"uses_masks": self.policy.uses_masks, "rate_factor": self.progress.rate_factor}
+        for name, moments in self.policy.observations.normalizers.items():
+            state |= prefixed(f"observations/{name}", moments.get_state())
+        for name, optimizer in self.optimizers.items():
+            state |= prefixed(f"optimizer/{name}", optimizer.get_state())
+        scalars = {"uses_masks": self.policy.uses_masks} | {name: getattr(self.progress, name) for name in _FACTORS}
         return state | self._method.get_state() | {name: np.array(value) for name, value in scalars.items()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        policy, saved = self.policy, section("weights", state)
-        weights = [saved[str(index)] for index in range(len(saved))]
-        shapes, own = [array.shape for array in weights], [tuple(variable.shape) for variable in policy.variables]
-        if shapes != own:
-            raise InputError(f"The saved weights have the shapes {shapes}, but this network has {own}.")
-        policy.weights.write(weights)
-        for prefix, owner in self._stateful().items():
-            owner.set_state(section(prefix, state))
+        self._set_networks(state)
+        for name, optimizer in self.optimizers.items():
+            optimizer.set_state(section(f"optimizer/{name}", state))
         self._method.set_state(state)
-        policy.uses_masks = bool(state["uses_masks"])
-        self.progress.rate_factor = float(state.get("rate_factor", 1.0))
+        self.progress.rate_factor, self.progress.ease = (float(state.get(name, 1.0)) for name in _FACTORS)
         self.progress.skipped = sum(optimizer.skipped_steps for optimizer in self.optimizers.values())
-        policy.sync()
+
+    def restart_from(self, state: Mapping[str, np.ndarray], initial_log_std: float) -> None:
+        """Take only the networks and the normalisers, for a learner that is new, and explore again."""
+        state = warm_starts.made_adaptable(state)
+        self._set_networks(state)
+        warm_starts.restore_exploration(self.policy, initial_log_std)
+        self._method.restart(state)
+        self.policy.sync()
+
+    def change_networks(self, change: Callable[[Policy], None]) -> None:
+        """Let `change` write to the weights and the normalisers, whole or not at all."""
+        undo = self.restore_point()
+        try:
+            change(self.policy)
+            self._behaviour = None
+            self._method.restart(None)
+            self.policy.sync()
+        except BaseException:
+            undo()
+            raise
 
     def close(self) -> None:
         self._thread.close()
         for optimizer in self._method.optimizers.values():
             optimizer.close()
 
-    def _stateful(self) -> dict[str, Any]:
-        normalizers = {f"observations/{name}": m for name, m in self.policy.observations.normalizers.items()}
-        return normalizers | {f"optimizer/{name}": optimizer for name, optimizer in self.optimizers.items()}
+    def _set_networks(self, state: Mapping[str, np.ndarray]) -> None:
+        policy, saved = self.policy, section("weights", state)
+        weights = [saved[str(index)] for index in range(len(saved))]
+        warm_starts.check_weights(policy, weights)
+        policy.weights.write(weights)
+        for name, moments in policy.observations.normalizers.items():
+            moments.set_state(section(f"observations/{name}", state))
+        policy.uses_masks = bool(state["uses_masks"])
+        policy.sync()
 
     def _all_episodes(self, episodes: tuple[Episode, ...]) -> tuple[Episode, ...]:
         if self._replicas.num_workers == 1:

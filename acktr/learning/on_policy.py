@@ -19,11 +19,12 @@ from acktr.learning.experience import Experience
 from acktr.learning.method import Fitted
 from acktr.learning.optimizers import fresh_share
 from acktr.learning.progress import Progress
+from acktr.learning.replay.memory import Memory
 from acktr.learning.report import Figures
 from acktr.learning.trust_region import TrustRegion
 from acktr.policies.actions import ActionCodec
 from acktr.policies.observations import ObservationCodec
-from acktr.policies.policy import Blueprint, Policy
+from acktr.policies.policy import Blueprint, Policy, Query
 from acktr.runners.batch import Batch, Estimates
 from acktr.runners.estimates import estimate_batch, estimate_rollout
 from acktr.runners.returns import explained_variance
@@ -41,6 +42,8 @@ class Lesson:
 
 
 class OnPolicy:
+    memory: Memory | None = None
+
     def __init__(
         self,
         observations: ObservationCodec,
@@ -109,6 +112,13 @@ class OnPolicy:
             wait_seconds=sum(report.wait_seconds for report in [actor, *reports]),
         )
         return Fitted(figures, rest)
+
+    def values_of(self, query: Query, actions: Mapping[str, np.ndarray] | None, episode_steps: Any) -> np.ndarray:
+        return self.values(query.inputs, query.state, episode_steps) * (self._rewards.deviation or 1)
+
+    def restart(self, state: Mapping[str, np.ndarray] | None) -> None:
+        if state is not None:
+            self._rewards.moments.set_state(section("returns", state))
 
     def restore_point(self) -> Undo:
         return remember(self._rewards, self._rewards.moments)

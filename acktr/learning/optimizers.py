@@ -5,41 +5,49 @@ from typing import Any
 
 import tensorflow as tf
 
-from acktr.config.specs import KfacSpec, RmsPropSpec
+from acktr.config.specs import FirstOrderSpec, KfacSpec
 from acktr.kfac import KfacOptimizer
+from acktr.learning.first_order import Adam, FirstOrder, RmsProp
 from acktr.learning.progress import Progress
-from acktr.learning.rmsprop import RmsProp
 
-Optimizer = KfacOptimizer | RmsProp
+Optimizer = KfacOptimizer | FirstOrder
 _EARLY_REFRESH = 8  # early on, when the curvature changes fast, the period is the updates so far divided by this
 
 
 def build_optimizer(
     objective: Callable[..., Any],
     variables: Sequence[Any],
-    spec: KfacSpec | RmsPropSpec,
+    spec: KfacSpec | FirstOrderSpec,
     progress: Progress,
     *,
+    is_actor: bool = False,
     adaptive: bool = False,
 ) -> Optimizer:
-    """An `adaptive` rate follows `progress.rate_factor`."""
+    """An actor's steps follow `progress.ease`, and an `adaptive` rate `progress.rate_factor`."""
 
     @tf.autograph.experimental.do_not_convert
     def traced(*batch: Any) -> Any:
         return objective(*batch)
 
-    def rate_share() -> float:
-        return progress.remaining**spec.learning_rate_decay * (progress.rate_factor if adaptive else 1)
+    def remaining() -> float:
+        return spec.least_remaining + (1 - spec.least_remaining) * progress.remaining
 
-    if isinstance(spec, RmsPropSpec):
+    def ease() -> float:
+        return progress.ease**2 if is_actor else 1.0
+
+    def rate_share() -> float:
+        return ease() * remaining() ** spec.learning_rate_decay * (progress.rate_factor if adaptive else 1)
+
+    if isinstance(spec, FirstOrderSpec):
         options: Any = {**spec.options, "max_norm": spec.max_norm}
-        return RmsProp(traced, variables, learning_rate=lambda _: spec.learning_rate * rate_share(), **options)
+        kind = RmsProp if spec.kind == "rmsprop" else Adam
+        return kind(traced, variables, learning_rate=lambda _: spec.learning_rate * rate_share(), **options)
     fresh, period, least = fresh_share(spec), spec.stats_period, spec.least_refresh_period
     return KfacOptimizer(
         traced,
         variables,
         learning_rate=lambda _: fresh * spec.learning_rate * rate_share(),
-        norm_constraint=lambda _: 2 * fresh**2 * spec.max_kl * progress.remaining**spec.max_kl_decay,
+        norm_constraint=lambda _: ease() ** 2 * 2 * fresh**2 * spec.max_kl * remaining() ** spec.max_kl_decay,
         refresh_period=lambda step: period * max(least, min(spec.refresh_period, step // period // _EARLY_REFRESH)),
         momentum=spec.momentum,
         damping=spec.damping,
@@ -52,6 +60,6 @@ def build_optimizer(
     )
 
 
-def fresh_share(spec: KfacSpec | RmsPropSpec) -> float:
+def fresh_share(spec: KfacSpec | FirstOrderSpec) -> float:
     """With momentum m, a steady step is 1 / (1 − m) times its newest term, and a spec describes the steady one."""
     return 1 - spec.momentum if isinstance(spec, KfacSpec) else 1.0

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from acktr.runners.batch import Episode
 
 _RECENT_EPISODES = 100
+_EASING_STEPS, _EASING_UPDATES = 30_000, 60  # whichever takes longer
 _RATE_CHANGE, _LOWEST_RATE, _HIGHEST_RATE = 1.5, 1e-8, 1.0  # of the paper's adaptive rate
 
 
@@ -17,6 +18,7 @@ class Progress:
     recent_returns: tuple[float, ...] = ()
     remaining: float = 1.0  # the share of the planned steps that is left
     rate_factor: float = 1.0  # what `target_kl` has made of the actor's rate
+    ease: float = 1.0  # rises from 0 after cloning, so that the actor waits for the critic to learn
     updates: int = 0  # since the agent was built or loaded
     skipped: int = 0  # steps of any optimiser, because something was not finite
     skipping: int = 0  # the latest updates in a row that had such a step
@@ -28,6 +30,7 @@ class Progress:
     def add(self, steps: int, episodes: Sequence[Episode]) -> None:
         self.steps, self.updates = self.steps + steps, self.updates + 1
         self.episodes += len(episodes)
+        self.ease = min(self.ease + min(steps / _EASING_STEPS, 1 / _EASING_UPDATES), 1.0)
         self.recent_returns = (*self.recent_returns, *(each.total_reward for each in episodes))[-_RECENT_EPISODES:]
 
     def count_skips(self, total: int) -> int:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from acktr.config.specs import TrunkSpec
 
 HostPass = Callable[[np.ndarray], np.ndarray]
+_EPSILON = 1e-6
 
 _ACTIVATIONS: dict[str, HostPass] = {
     "tanh": np.tanh,
@@ -51,11 +52,32 @@ class Activation:
         return _ACTIVATIONS[self._name]
 
 
+class RmsNorm:
+    """x / √(mean x² + ε) over the features, with no scale or shift."""
+
+    weights: Sequence[Any] = ()
+
+    def __call__(self, inputs: tf.Tensor) -> tf.Tensor:
+        return _rms_norm(inputs)
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
+        return lambda x: x / np.sqrt(np.einsum("ni,ni->n", x, x)[:, None] / x.shape[1] + np.float32(_EPSILON))
+
+
+@tf.custom_gradient
+def _rms_norm(x: tf.Tensor) -> Any:
+    """TensorFlow's own gradient of this takes twice the ops, and a small network's time goes on their number."""
+    scale = tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + _EPSILON)
+    y = x * scale
+    return y, lambda signal: scale * (signal - y * tf.reduce_mean(signal * y, -1, keepdims=True))
+
+
 def hidden_layers(spec: TrunkSpec, initializer: str, rng: np.random.Generator, name: str) -> list[Layer]:
     gain = 1.0 if spec.activation == "tanh" or initializer == "columns" else math.sqrt(2)
     layers: list[Layer] = []
     for depth, units in enumerate(spec.hidden_sizes):
-        layers += [Dense(units, gain, initializer, rng, f"{name}_dense{depth}"), Activation(str(spec.activation))]
+        layers += [Dense(units, gain, initializer, rng, f"{name}_dense{depth}")]
+        layers += [*[RmsNorm()] * spec.normalize_layers, Activation(str(spec.activation))]
     return layers
 
 

@@ -16,9 +16,11 @@ from acktr.policies.actions import ActionCodec
 from acktr.policies.centering import PixelScaling
 from acktr.policies.custom import custom_models, seeded_initializers
 from acktr.policies.inference import Frozen, Inference, inference_for, input_specs
+from acktr.policies.layers import hidden_layers
 from acktr.policies.network import Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.snapshot import Snapshot, frozen_codec, split_state
+from acktr.policies.squashed import SquashedSnapshot
 from acktr.policies.trunks import BuiltInTrunk, CustomTrunk
 
 
@@ -27,6 +29,7 @@ class Blueprint(NamedTuple):
 
     spec: NetworkSpec
     extra_features: int = 0  # that it takes after the observation's
+    squashed: bool = False  # whether its policy is that of `squashed.py`
 
 
 class Policy:
@@ -41,6 +44,7 @@ class Policy:
         custom: Any = None,
     ) -> None:
         self.observations, self.actions, self.scaling = observations, actions, PixelScaling(observations.images)
+        self.is_squashed = blueprints[0].squashed
         self.networks: list[Network] = []
         self.inference: list[Inference] = []
         rng = np.random.default_rng([seed, 0])
@@ -75,7 +79,8 @@ class Policy:
     def snapshot(self) -> Snapshot:
         if self.custom_models:  # their owner can change them at any time
             self._frozen = [inference.freeze() for inference in self.inference]
-        return Snapshot(frozen_codec(self.observations), self.actions, self._frozen)
+        kind = SquashedSnapshot if self.is_squashed else Snapshot
+        return kind(frozen_codec(self.observations), self.actions, self._frozen)
 
     def restore_point(self) -> Undo:
         weights, put_back = self.weights.read(), remember(self, *self.observations.normalizers.values())
@@ -96,6 +101,10 @@ class Policy:
     def values(self, inputs: Sequence[np.ndarray], state: np.ndarray | None) -> np.ndarray:
         """Run the last network, which has the value head."""
         return self.snapshot().networks[-1].run(inputs, self.split_state(state)[-1])[0].values
+
+    def most_likely(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Return the actor's outputs as the logits and the real numbers that deterministic play decodes."""
+        return tf.tanh(outputs[:, : self.actions.num_reals]) if self.is_squashed else outputs
 
     def decide(
         self, observation: Any, state: Any, episode_start: Any, mask: Any, rng: np.random.Generator | None
@@ -135,10 +144,12 @@ class Policy:
         codec, spec = self.observations, blueprint.spec
         trunk: BuiltInTrunk | CustomTrunk
         if spec.trunk is None:
-            trunk = CustomTrunk(codec, self.scaling, self.custom_models[len(self.networks)])
+            joining = hidden_layers(spec.joining, spec.initializer, rng, spec.name) if spec.joining else []
+            model = self.custom_models[len(self.networks)]
+            trunk = CustomTrunk(codec, self.scaling, model, blueprint.extra_features, joining)
         else:
             trunk = BuiltInTrunk(codec, self.scaling, spec, rng)
-        network = Network(spec, trunk, rng, self.actions.num_outputs, self.actions.num_reals)
+        network = Network(spec, trunk, rng, self.actions.num_outputs * (1 + blueprint.squashed), self.actions.num_reals)
         inputs = input_specs(codec, blueprint.extra_features)
         example = [tf.zeros([1, *each.shape[1:]], each.dtype) for each in inputs]
         network.step(example, tf.zeros([1, network.state_size]))  # creates the weights

@@ -12,7 +12,7 @@ from acktr.config.specs import NetworkSpec
 from acktr.envs.spaces import nest
 from acktr.errors import InputError
 from acktr.policies.centering import PixelScaling
-from acktr.policies.layers import hidden_layers, orthogonal
+from acktr.policies.layers import Layer, hidden_layers, orthogonal
 from acktr.policies.observations import ObservationCodec
 
 LARGE_IMAGE = 36  # the shortest side that the paper's convolutions fit
@@ -85,14 +85,29 @@ def _known_relu(preactivation: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
 
 
 class CustomTrunk:
-    """Gives a Keras model float32 observations, nested as their space is, and flattens what it returns."""
+    """Gives a Keras model float32 observations, nested as their space is, and flattens what it returns.
 
-    def __init__(self, codec: ObservationCodec, scaling: PixelScaling, model: Any) -> None:
+    Any `extra` features after the observation's pass it by, and go through the `joining` layers with its features.
+    """
+
+    def __init__(
+        self, codec: ObservationCodec, scaling: PixelScaling, model: Any, extra: int = 0, joining: Sequence[Layer] = ()
+    ) -> None:
         if not isinstance(model, keras.Layer):
             raise InputError(f"network must be a Keras model or a function that makes one, not {type(model).__name__}.")
-        self._codec, self._scaling, self.layers = codec, scaling, [model]
+        self._codec, self._scaling, self.layers = codec, scaling, [model, *joining]
+        self._extra = extra
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        if not self._extra:
+            return self._features(inputs)
+        own, extra = tf.split(inputs[0], [self._codec.features, self._extra], 1)
+        hidden = tf.concat([self._features([*[own] * bool(self._codec.features), *inputs[1:]]), extra], 1)
+        for layer in self.layers[1:]:
+            hidden = layer(hidden)
+        return hidden
+
+    def _features(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         parts, floats = self._codec.parts, self._scaling(inputs)
         sizes = [part.size for part in parts if not part.is_image]
         vectors, images = iter(tf.split(floats[0], sizes, 1) if sizes else []), iter(floats[bool(sizes) :])

@@ -61,7 +61,19 @@ class Rollout:
         flat = log_probabilities(codec, self.outputs, self.behaviour.log_std, masks, actions)
         return flat.reshape(self.rewards.shape)
 
-    def as_batch(self, estimates: Estimates) -> Batch:
+    def next_observations(self) -> list[np.ndarray]:
+        """Return what each step led to. After a termination that is not kept, and may be the next episode's first."""
+        following = [
+            np.concatenate([seen[1:], [last]])
+            for seen, last in zip(self.observations, self.last.observations, strict=True)
+        ]
+        for final in self.finals:
+            for array, leaf in zip(following, final.observations, strict=True):
+                array[final.step, final.rows] = leaf
+        return following
+
+    def as_batch(self, estimates: Estimates | None) -> Batch:
+        """With no estimates, it has the next observations instead."""
         return Batch(
             observations=nest(self.behaviour.observations.space, self.observations),
             actions=nest(self.behaviour.actions.space, self.actions),
@@ -73,5 +85,6 @@ class Rollout:
             initial_state=self.decisions[0].state,
             episode_steps=np.array([decision.episode_steps for decision in self.decisions]),
             estimates=estimates,
+            next_observations=None if estimates else nest(self.behaviour.observations.space, self.next_observations()),
             episodes=self.episodes,
         )

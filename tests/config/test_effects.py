@@ -21,7 +21,7 @@ from common.dense import flat
 OF_LEARNING = [s for s in dataclasses.fields(Settings) if s.metadata["group"] not in ("run", "environment")]
 TASKS = [
     Task(),
-    Task(reals=True),
+    Task(reals=True, bounded_reals=True),
     Task(custom_network=True),
     Task(images=True, large_images=True, standardizable=False),
 ]

@@ -56,6 +56,7 @@ def vector_task():
     [
         (vector_task, {"async_critic": True, "momentum": 0.5, "kl_limit": 0.01, "target_kl": 1e-9}),
         (picture_task, {"shared_trunk": True, "center_pixels": True, "optimizer": "rmsprop"}),
+        (vector_task, {"preset": "replay", "warmup_steps": 8, "memory_size": 60, "steps_per_update": 8}),
     ],
 )
 def test_an_update_happens_whole_or_not_at_all(task, settings):

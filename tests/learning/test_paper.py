@@ -10,8 +10,8 @@ from acktr import ACKTR, Batch
 from acktr.config.files import resolve_settings
 from acktr.errors import InputError
 from acktr.kfac import KfacOptimizer
+from acktr.learning.first_order import RmsProp
 from acktr.learning.progress import Progress
-from acktr.learning.rmsprop import RmsProp
 from common.dense import flat
 
 SMALL = {"num_envs": 2, "rollout_steps": 12, "critic_steps": 3, "critic_cold_steps": 2, "hidden_sizes": [8]}

@@ -18,7 +18,7 @@ class ClockedCritic(Critic):
 
     def inputs(self, inputs: Sequence[np.ndarray], episode_steps: np.ndarray | None) -> list[np.ndarray]:
         if episode_steps is None:
-            raise InputError("critic_extra_inputs needs episode_steps in the batch: each step's place in its episode.")
+            raise InputError("critic_extra_inputs needs episode_steps: each step's place in its episode.")
         snapshot, ones = self.policy.snapshot(), np.ones((len(inputs[0]), 1))
         outputs, clock = snapshot.act(inputs, None)[0].outputs, episode_steps.reshape(-1, 1) / 10
         return [np.concatenate([*inputs, outputs, ones * np.exp(snapshot.log_std), clock, ones], 1, dtype=np.float32)]

@@ -1,0 +1,181 @@
+import shutil
+import threading
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate
+
+from acktr import ACKTR, Batch, evaluate
+from acktr.errors import InputError
+from acktr.learning.first_order import Adam
+from acktr.learning.replay.memory import Memory, Steps
+from acktr.policies import squashed
+from common.dense import flat
+from common.toy_envs import Bandit
+
+SMALL = {"preset": "replay", "hidden_sizes": [16], "replay_examples": 32, "warmup_steps": 64, "num_envs": 2}
+
+
+def walk(rng, start, length, size):
+    """Return steps whose observation counts up, and is also their reward and action, and the counts that follow."""
+    ended, valid = rng.random((length, size)) < 0.2, rng.random((length, size)) < 0.9
+    ended |= ~valid
+    seen = np.zeros((length + 1, size))
+    seen[0] = start
+    for t in range(length):
+        seen[t + 1] = seen[t] + np.where(ended[t], 10, 1)
+    now = seen[:-1, :, None]
+    flags = {"terminated": ended & (seen[:-1] % 2 == 0), "ended": ended, "valid": valid}
+    return Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=seen[:-1], **flags), seen[-1]
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.integers(12, 90), st.integers(1, 3), st.integers(2, 7))
+def test_the_memory_gives_back_runs_of_real_steps_and_holds_each_observation_once(seed, capacity, size, length):
+    rng, memory, last = (
+        np.random.default_rng(seed),
+        Memory(capacity, [spaces.Box(0, 1e6, (1,))], 1),
+        np.arange(size) * 1e4,
+    )
+    taken, observed = {}, set()
+    for _ in range(6):
+        steps, last = walk(rng, last, length, size)
+        undo, before = memory.restore_point(), memory.entries(memory.first, memory.count)
+        memory.add(walk(rng, last + 5000, length, size)[0])
+        undo()
+        np.testing.assert_equal(memory.entries(memory.first, memory.count), before)
+        memory.add(steps)
+        taken |= dict(zip(steps.rewards[steps.valid], steps.terminated[steps.valid], strict=True))
+        observed |= {*steps.rewards[steps.valid], *steps.rewards[steps.valid] + 1}
+    assert memory.count == len(observed)
+    sample = memory.sample(2000, 3, rng)
+    starts = sample.observations[0][:, 0]
+    assert len(set(starts)) == memory.steps
+    assert memory.steps == len(taken) if memory.count <= capacity else memory.steps < capacity
+    lengths = np.array([next((k for k in (1, 2) if start + k not in taken), 3) for start in starts])
+    np.testing.assert_array_equal(sample.lengths, lengths)
+    np.testing.assert_array_equal(sample.rewards, (starts[:, None] + range(3)) * (np.arange(3) < lengths[:, None]))
+    np.testing.assert_array_equal(sample.last_observations[0][:, 0], starts + lengths)
+    np.testing.assert_array_equal(sample.actions[:, 0], starts)
+    assert sample.terminated.tolist() == [taken[end] for end in starts + lengths - 1]
+
+
+def test_the_squashed_density_integrates_to_one():
+    noise = np.linspace(-6, 6, 2001, dtype=np.float32)[:, None]
+    actions, log_probs = squashed.draw(tf.constant([0.4]), tf.constant([-0.5]), tf.constant(noise))
+    assert integrate.trapezoid(np.exp(log_probs), actions[:, 0]) == pytest.approx(1, abs=1e-3)
+
+
+def test_adam_is_kerass():
+    ours, theirs = tf.Variable([1.0, -2.0]), keras.Variable([1.0, -2.0])
+    adam = Adam(lambda x: (tf.reduce_sum(x * ours**2), None, None), [ours], learning_rate=lambda _: 0.1, max_norm=None)
+    reference = keras.optimizers.Adam(0.1)
+    for x in np.float32([[1, 3], [2, 0.1], [0.5, 1]]):
+        adam.step(x)
+        reference.apply([2 * x * theirs.numpy()], [theirs])
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-4)
+
+
+def aiming():
+    """A Dict observation shows where, in bounds of 0 to 4, to aim."""
+    seen = spaces.Dict(cue=spaces.Discrete(2), picture=spaces.Box(0, 255, (8, 8), np.uint8))
+    observe = lambda cue, rng: {"cue": cue, "picture": np.zeros((8, 8), np.uint8)}
+    return Bandit(seen, spaces.Box(0, 4, (1,)), observe, lambda cue, action: -abs(action[0] - 1 - 2 * cue))
+
+
+def cue_network():
+    inputs = {"cue": keras.Input((2,)), "picture": keras.Input((8, 8, 1))}
+    joined = keras.layers.Concatenate()([inputs["cue"], keras.layers.Flatten()(inputs["picture"])])
+    return keras.Model(inputs, keras.layers.Dense(8, "tanh")(joined))
+
+
+@pytest.mark.parametrize("options", [{"optimizer": "adam", "adam_learning_rate": 0.01}, {"network": cue_network}])
+def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options, tmp_path):
+    with ACKTR(aiming, **SMALL | {"steps_per_update": 4, "critic_hidden_sizes": [16]} | options) as agent:
+        score = evaluate(agent.learn(1200), 10).mean_return
+    agent.save(tmp_path / "agent")
+    assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35
+
+
+@pytest.mark.parametrize(("truncated", "value"), [(False, 1 + 0.5), (True, 1 / (1 - 0.5))])
+def test_the_critics_learn_the_discounted_return_from_batches_of_ones_own(truncated, value):
+    box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
+    ends, seen = np.tile([[False], [True]], (8, 2)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
+    options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 1600}
+    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
+    flags = {"terminated": ends & (not truncated), "truncated": ends & truncated, "rewards": np.ones((16, 2))}
+    for _ in range(50):
+        agent.update(
+            Batch(observations=seen, next_observations=zeros + 1, actions=rng.uniform(-1, 1, zeros.shape), **flags)
+        )
+    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.05)
+
+
+def short_pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=20)
+
+
+def test_a_seed_gives_the_same_weights_however_slow_the_thread_is():
+    def weights(delay):
+        with ACKTR(short_pendulum, **SMALL) as agent:
+            step, threads = agent.optimizers["actor"].step, set()
+
+            def slow(*batch):
+                threads.add(threading.current_thread().name)
+                threading.Event().wait(delay)
+                return step(*batch)
+
+            agent.optimizers["actor"].step = slow
+            learnt = flat(agent.learn(320).get_weights())
+        assert threads == {"acktr-learner"}
+        return learnt
+
+    np.testing.assert_array_equal(weights(0), weights(0.03))
+
+
+def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_path):
+    def held(agent):
+        memory = agent._learner.method.memory
+        return agent.memory_steps, memory.entries(memory.first, memory.count)
+
+    path, states = tmp_path / "run" / "agent.acktr", []
+    with ACKTR(short_pendulum, **SMALL | {"memory_size": 150}) as agent:
+        for turn in range(5):
+            agent.learn(64).save(path, memory=True)
+            states.append(held(agent))
+            shutil.copy(path, path.with_name(f"{turn}.acktr"))
+    pieces = sorted(path.with_name("memory").iterdir())
+    assert [len(np.load(piece)["reward"]) < 80 for piece in pieces] == [True] * 5
+    for turn in (3, 4):
+        np.testing.assert_equal(held(ACKTR.load(path.with_name(f"{turn}.acktr"))), states[turn])
+    pieces[-2].write_bytes(b"PK")
+    with pytest.warns(UserWarning, match="goes on with its last 6. observations only.*damaged"):
+        assert ACKTR.load(path).memory_steps < 70
+
+    alone = ACKTR.load(shutil.copy(path, tmp_path), env=short_pendulum)
+    before = flat(alone.get_weights())
+    assert (alone.memory_steps, alone.learn(32).memory_steps) == (0, 32)
+    np.testing.assert_array_equal(flat(alone.get_weights()), before)
+    assert not np.array_equal(flat(alone.learn(32).get_weights()), before)
+
+
+@pytest.mark.parametrize(
+    ("actions", "options", "message"),
+    [
+        (spaces.Discrete(2), {}, "continuous and bounded"),
+        (spaces.Box(0, np.inf, (1,)), {}, "continuous and bounded"),
+        (spaces.Box(0, 1, (1,)), {"lstm_size": 4}, "no LSTM"),
+        (spaces.Box(0, 1, (1,)), {"shared_trunk": True}, "Turn shared_trunk off"),
+        (spaces.Box(0, 1, (1,)), {"memory_size": 100}, "twice warmup_steps"),
+        (spaces.Box(0, 1, (1,)), {"memory_size": 10**11}, "GB of memory.*memory_size"),
+    ],
+)
+def test_what_replay_cannot_do_is_refused_when_the_agent_is_built(actions, options, message):
+    with pytest.raises(InputError, match=message):
+        ACKTR(observation_space=spaces.Discrete(2), action_space=actions, preset="replay", **options)
