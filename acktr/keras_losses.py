@@ -70,13 +70,13 @@ class WatchedLosses:
     def _watched(self, given: Any) -> Any:
         if given is None:
             return None
-        loss = losses.get(given)
+        loss: Any = losses.get(given)
         if (name := getattr(loss, "__name__", "")) in _FUNCTIONS and loss is getattr(losses, name):
             loss = _FUNCTIONS[name]()
         if not isinstance(loss, tuple(_RULES)):
             self._unknown.append(given)
             return given
-        watched = copy.copy(loss)
+        watched: Any = copy.copy(loss)
 
         def call(targets: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
             values = loss.call(targets, predictions)

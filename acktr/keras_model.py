@@ -28,6 +28,8 @@ class KfacModel(keras.Model):
     of at most `batch_norm_momentum`, since K-FAC moves the weights too fast for Keras's 0.99.
     """
 
+    train_function: Any
+
     def __init__(
         self,
         model: keras.Model,
@@ -40,7 +42,7 @@ class KfacModel(keras.Model):
         if not 0 <= batch_norm_momentum <= 1:
             raise ValueError(f"batch_norm_momentum must be from 0 to 1, but is {batch_norm_momentum}.")
         self.model, self._distribution, self._batch_norm_momentum = model, distribution, batch_norm_momentum
-        vars(self).update(_settings=settings, kfac=None)  # kept out of Keras's tracking, which would wrap them
+        self.__dict__.update(_settings=settings, kfac=None)  # kept out of Keras's tracking, which would wrap them
         self.built = model.built
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
@@ -55,8 +57,8 @@ class KfacModel(keras.Model):
         if optimizer is not None:
             raise ValueError("KfacModel brings its own optimiser. Call compile(loss=..., metrics=...).")
         if names := getattr(self.model, "output_names", None):
-            vars(self)["output_names"] = list(names)
-        vars(self).update(kfac=None, _losses_given=WatchedLosses(loss))
+            self.__dict__["output_names"] = list(names)
+        self.__dict__.update(kfac=None, _losses_given=WatchedLosses(loss))
         options = {"jit_compile": False, **options}
         scales_loss = options.pop("auto_scale_loss", True)
         holder = keras.optimizers.SGD(_held_rate(self._settings.get("learning_rate")))
@@ -152,7 +154,7 @@ class KfacModel(keras.Model):
             if _is_number(settings.get("learning_rate")):
                 settings["learning_rate"] = lambda _, rate=self.optimizer.learning_rate.value: rate.numpy()
             with self.distribute_strategy.scope():
-                vars(self)["kfac"] = kfac.KfacOptimizer(self._objective, self.model.trainable_variables, **settings)
+                self.__dict__["kfac"] = kfac.KfacOptimizer(self._objective, self.model.trainable_variables, **settings)
         if self.kfac.settings.solves_step and self.optimizer.learning_rate.numpy() != 1:
             warnings.warn(
                 "The qmodel momentum types choose the step themselves, so the learning rate has no effect.",

@@ -54,7 +54,7 @@ def play(agent: Any) -> list[list[float]]:
             (observation, info), state = env.reset(seed=step), None
         mask = info.get("action_mask")
         action, state = agent.predict(observation, state, deterministic=True, action_mask=mask)
-        actions.append(spaces.flatten(env.action_space, action).tolist())
+        actions.append(np.asarray(spaces.flatten(env.action_space, action)).tolist())
         observation, _, terminated, truncated, info = env.step(env.action_space.sample(mask))
         over = terminated or truncated
     env.close()

@@ -170,7 +170,7 @@ class Echo(Counter):
 
     def step(self, action: Any) -> Transition:
         observation, reward, terminated, truncated, _ = super().step(action)
-        info = {"is_success": action == 1, "count": reward, "cost": {"fuel": np.float32([2 * reward])}, "name": "x"}
+        info = {"is_success": action == 1, "count": reward, "cost": {"fuel": np.array([2 * reward], "f4")}, "name": "x"}
         return observation, reward, terminated, truncated, info
 
 

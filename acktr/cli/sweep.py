@@ -37,7 +37,7 @@ def _planned(arguments: argparse.Namespace) -> list[Job]:
     from acktr.runs import grids
 
     base, axes, seeds = settings.requested(arguments), grids.read_axes(arguments.vary), batches.seeds(arguments)
-    envs = list(dict.fromkeys(batches.items(arguments.envs))) or [base.env]
+    envs = list(dict.fromkeys(batches.items(arguments.envs))) or [base.env or ""]
     if arguments.seed is not None:
         raise InputError("Give seeds with --seeds, as in --seeds 0 1 2.")
     for name in axes.keys() - {"env_kwargs"}:

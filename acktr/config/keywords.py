@@ -16,7 +16,7 @@ _TAG = "__type__"
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _FLOAT_WORDS = {"inf": math.inf, "infinity": math.inf, "nan": math.nan}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_BASES = (int, float, str, list, tuple, dict)
+_BASES: tuple[Any, ...] = (int, float, str, list, tuple, dict)
 
 
 def read_keywords(name: str, value: Any) -> dict[str, Any]:

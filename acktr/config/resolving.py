@@ -135,6 +135,7 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
     twins = tuple(replace(critic, name=name) for name in ("critic", "twin"))
     source = MemorySpec(
         capacity=s.memory_size,
+        batch_size=s.num_envs * s.rollout_steps,
         warmup_steps=s.warmup_steps,
         steps_per_update=s.steps_per_update,
         usual_steps=min(max(round(s.num_envs * s.rollout_steps / s.steps_per_update), 1), _MOST_STEPS_TOGETHER),
@@ -175,12 +176,9 @@ def _replay_steps(s: Settings, task: Task, *, critic: bool = False) -> KfacSpec 
         return replace(_first_order(s, kind, s.learning_rate_decay), least_remaining=_LEAST_REMAINING)
     spec = replace(_actor_kfac(s, task), least_remaining=_LEAST_REMAINING, stats_period=s.replay_stats_period)
     options = {**spec.options, "damping_mode": "factored", "seed": s.seed % 2**31 * 2 + critic}
-    own = (
-        {"learning_rate": s.critic_learning_rate, "max_kl": s.critic_max_kl, "damping": s.critic_damping}
-        if critic
-        else {}
-    )
-    return replace(spec, options=options, **own)
+    if critic:
+        spec = replace(spec, learning_rate=s.critic_learning_rate, max_kl=s.critic_max_kl, damping=s.critic_damping)
+    return replace(spec, options=options)
 
 
 def _trunk(s: Settings, task: Task, *, critic: bool = False) -> TrunkSpec | None:

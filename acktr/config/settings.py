@@ -6,8 +6,10 @@ from typing import Any
 
 from acktr.errors import InputError, check_choice
 
-PRESETS = ("control", "mujoco", "atari", "pixels", "paper-mujoco", "paper-atari", "a2c-mujoco", "a2c-atari")
-PRESETS += ("replay", "adam-replay")
+PRESETS = (
+    *("control", "mujoco", "atari", "pixels", "replay"),
+    *("paper-mujoco", "paper-atari", "a2c-mujoco", "a2c-atari", "adam-replay"),
+)
 _ACTIVATIONS = ("tanh", "relu", "elu")
 
 

@@ -140,6 +140,7 @@ class MemorySpec:
     """How a memory becomes examples."""
 
     capacity: int
+    batch_size: int  # of the steps that arrive together
     warmup_steps: int
     steps_per_update: float
     usual_steps: int  # of the critics, that are taken together

@@ -1,6 +1,7 @@
 """Debiased running averages of the statistics, in the host's memory."""
 
 from collections.abc import Mapping
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class RunningAverages:
                 estimate += total * (1 / (weight * count))
                 self.estimates[name] = estimate
 
-    def restore(self, estimates: Arrays, weights: Mapping[str, float]) -> None:
+    def restore(self, estimates: Arrays, weights: Mapping[str, SupportsFloat]) -> None:
         self.estimates, self.weights = estimates, {name: float(weights[name]) for name in estimates}
 
     def snapshot(self) -> Arrays:

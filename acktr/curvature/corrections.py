@@ -1,6 +1,7 @@
 """EKFAC (George et al., 2018): the Kronecker eigenbases, with eigenvalues that are measured in them."""
 
 from collections.abc import Mapping
+from typing import SupportsFloat
 
 import numpy as np
 import tensorflow as tf
@@ -23,7 +24,7 @@ class Corrections(RunningAverages):
         )
         self.restore(self.estimates, self.weights)
 
-    def restore(self, estimates: Arrays, weights: Mapping[str, float]) -> None:
+    def restore(self, estimates: Arrays, weights: Mapping[str, SupportsFloat]) -> None:
         super().restore(estimates, weights)
         with tf.device(self._device):
             self.on_device = {name: tf.identity(array) for name, array in estimates.items()}

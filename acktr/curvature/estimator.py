@@ -88,8 +88,9 @@ class Estimator:
 
     def get_state(self) -> dict[str, np.ndarray]:
         periods = dict(zip(("stats_period", "refresh_period"), self._affordable, strict=True))
+        counters = {"refresh_due": self._due} | (periods if self._affordable[0] else {})
         return {
-            **prefixed("counters", {"refresh_due": self._due} | (periods if self._affordable[0] else {})),
+            **prefixed("counters", counters),
             **prefixed("statistics", self.averages.estimates),
             **prefixed("statistics_weight", self.averages.weights),
             **prefixed("basis", self.refresher.basis),

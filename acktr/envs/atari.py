@@ -47,7 +47,8 @@ class AtariEnvs(Envs):
         from ale_py.vector_env import AtariVectorEnv
 
         # The single game's defaults, which the vector environment does not share.
-        options = {"repeat_action_probability": 0.25} | {key: keywords[key] for key in _PASSED_ON if key in keywords}
+        options: dict[str, Any] = {"repeat_action_probability": 0.25}
+        options |= {key: keywords[key] for key in _PASSED_ON if key in keywords}
         self._env = AtariVectorEnv(
             keywords["game"],
             count,

@@ -118,7 +118,7 @@ def _array_entries(space: Any, array: np.ndarray, leading: Shape) -> Entries:
     flat = array.reshape(*leading, math.prod(shape))
     if isinstance(space, spaces.MultiBinary) and shape == space.shape and array.dtype != bool:
         # Gymnasium's form: 0 and 1 fix the bit, and 2 leaves it free.
-        return np.repeat(flat, 2, -1), np.tile(np.int8([1, 0]), flat.shape[-1])
+        return np.repeat(flat, 2, -1), np.tile(np.array([1, 0], np.int8), flat.shape[-1])
     if width and (shape == (width,) or (isinstance(space, spaces.Discrete) and math.prod(shape) == width)):
         return flat, np.zeros(width, np.int8)
     if isinstance(space, spaces.Tuple) and shape[:1] == (len(space),):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -87,7 +88,7 @@ class RewardScaler:
     @property
     def deviation(self) -> float:
         # A nearly constant return must not be blown up.
-        return max(np.sqrt(self.moments.variance), 0.1 * abs(self.moments.mean))
+        return cast(float, max(np.sqrt(self.moments.variance), 0.1 * abs(self.moments.mean)))
 
     def _running_returns(self, rewards: np.ndarray, ended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return them at each step, and what the next batch starts from."""

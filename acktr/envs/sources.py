@@ -137,7 +137,7 @@ class Source:
             envs: Envs = VectorEnvs(self.given, owned=False)
         else:
             envs = SerialEnvs(lambda: wrapped(self.given, settings), 1, owned=False)
-        envs.watch = self.original and self.original.watch
+        envs.watch = self.original.watch if self.original else None
         return envs
 
 

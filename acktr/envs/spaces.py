@@ -32,7 +32,7 @@ def check_observation_space(space: Space) -> None:
     try:
         leaf_spaces(space, "observation space")
     except InputError as error:
-        children = space.spaces if isinstance(space, spaces.Dict | spaces.Tuple) else ()
+        children: Any = space.spaces if isinstance(space, spaces.Dict | spaces.Tuple) else ()
         keys = children.keys() if isinstance(children, dict) else range(len(children))
         kept = [key for key in keys if _is_numeric(children[key])]
         advice = f' To drop it, use the wrapper "FilterObservation({kept})".' if kept else ""
@@ -158,6 +158,8 @@ def interchangeable(first: Space, second: Space, with_bounds: bool) -> bool:
 
     if not isinstance(first, spaces.Dict | spaces.Tuple) or not isinstance(second, spaces.Dict | spaces.Tuple):
         return isinstance(first, _LEAVES) and isinstance(second, _LEAVES) and alike(first, second)
+    ours: dict[Any, Space]
+    theirs: dict[Any, Space]
     ours, theirs = (
         space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces)) for space in (first, second)
     )

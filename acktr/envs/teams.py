@@ -43,7 +43,7 @@ class Team:
             if agent in acting and agent not in self.playing:
                 cut = bool(truncated.get(agent) and not terminated.get(agent) and agent in observations)
                 final = map_leaves(np.array, self.observation_space, observations[agent]) if cut else None
-                ending = {"final_observation": final, "info": numbers_in(infos.get(agent, {}))}
+                ending: dict[str, Any] = {"final_observation": final, "info": numbers_in(infos.get(agent, {}))}
                 outcome = outcome._replace(terminated=not cut, truncated=cut, **ending)
             outcomes.append(outcome)
         if self.playing or not self._auto_reset:

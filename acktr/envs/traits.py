@@ -88,7 +88,7 @@ class Watch:
     def resume(self) -> bool:
         """Begin a turn. Return whether the environment is as the last one left it."""
         last, self._last = self._last, self._traits()
-        changed = differing(last, self._last) & self.moving if last else set()
+        changed: set[Any] = differing(last, self._last) & self.moving if last else set()
         return not (changed & _CLOCKS or len(changed) > max(len(self.moving) / 2, 1))
 
     def pause(self) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from acktr.compute.undo import Undo
 from acktr.learning.experience import Experience
+from acktr.learning.memory import Memory
 from acktr.learning.optimizers import Optimizer
-from acktr.learning.replay.memory import Memory
 from acktr.learning.report import Figures
 from acktr.policies.policy import Policy, Query
 from acktr.runners.batch import Batch

@@ -16,10 +16,10 @@ from acktr.learning import critics, targets
 from acktr.learning.actor import Actor
 from acktr.learning.examples import Examples, as_sequences, padded_to_common_size
 from acktr.learning.experience import Experience
+from acktr.learning.memory import Memory
 from acktr.learning.method import Fitted
 from acktr.learning.optimizers import fresh_share
 from acktr.learning.progress import Progress
-from acktr.learning.replay.memory import Memory
 from acktr.learning.report import Figures
 from acktr.learning.trust_region import TrustRegion
 from acktr.policies.actions import ActionCodec

@@ -75,7 +75,7 @@ def restore_exploration(policy: Policy, initial_log_std: float) -> None:
 def _probed(policy: Policy) -> np.ndarray:
     """Return the actor's outputs for inputs of the usual scale, since no observation is at hand."""
     rng, codec = np.random.default_rng(0), policy.observations
-    inputs = [rng.standard_normal((_PROBES, codec.features), np.float32)] if codec.features else []
+    inputs: list[np.ndarray] = [rng.standard_normal((_PROBES, codec.features), np.float32)] if codec.features else []
     for part in codec.images:
         shape = (_PROBES, *part.shape)
         inputs.append(

@@ -95,8 +95,8 @@ class CustomTrunk:
     ) -> None:
         if not isinstance(model, keras.Layer):
             raise InputError(f"network must be a Keras model or a function that makes one, not {type(model).__name__}.")
-        self._codec, self._scaling, self.layers = codec, scaling, [model, *joining]
-        self._extra = extra
+        self._codec, self._scaling, self._extra = codec, scaling, extra
+        self.layers: list[Any] = [model, *joining]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         if not self._extra:

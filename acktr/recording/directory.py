@@ -70,6 +70,8 @@ class RunDirectory:
 class Claim:
     """The sole right to write a run directory. The system releases it when the process ends, however it ends."""
 
+    directory: RunDirectory
+
     def __init__(self, directory: RunDirectory, wait_seconds: float = 0.0) -> None:
         self._take(directory, wait_seconds)
 

@@ -115,7 +115,7 @@ class Recorder:
         facts = {"training_seconds": self._seconds, "logged_episodes": self._episodes}
         facts |= {"best_return": self._best_return} if "best" in self._copies else {}
         with _kept_unless_it_fails(agent.metadata, facts):
-            agent.save(run.checkpoint, keep_old_as=run.previous_checkpoint)
+            agent.save(run.checkpoint, keep_old_as=run.previous_checkpoint, memory=True)
         if "best" in self._copies:
             agent.save(run.best)
         if "kept" in self._copies:

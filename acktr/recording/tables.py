@@ -133,7 +133,7 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 def _places(names: list[str], wanted: Sequence[str], path: Path) -> dict[str, int]:
     """Return where each wanted column stands. One with the very name goes before one that is spelt otherwise."""
-    places = {}
+    places: dict[str, int] = {}
     for name in wanted:
         alike = [i for i, other in enumerate(names) if plain_name(other) == plain_name(name) and other not in wanted]
         found = [i for i, other in enumerate(names) if other == name] or alike

@@ -29,7 +29,7 @@ class Episode(_Totals):
         episode.info, episode.ended_at = dict(info or {}), ended_at
         return episode
 
-    def _replace(self, /, **changes: Any) -> Self:  # type: ignore[misc]
+    def _replace(self, /, **changes: Any) -> Self:
         return type(self)(**self._asdict() | vars(self) | changes)
 
 

@@ -120,7 +120,7 @@ def _with_overall(groups: list[Group]) -> tuple[list[Group], list[str]]:
     for group in groups:
         if UNFINISHED not in group.settings:
             choices[_key(group.settings)][group.env] = np.array(group.scores)
-    tasks = list(max(choices.values(), key=len, default={}))
+    tasks = max(map(list, choices.values()), key=len, default=[])
     if len(tasks) < 2:
         return groups, []
     whole = {key: [scores[task] for task in tasks] for key, scores in choices.items() if set(tasks) <= set(scores)}

@@ -95,7 +95,8 @@ def _read(run: Run, name: str, path: Path, column: str, frame_skip: int | None) 
         values, steps, seconds = _episodes(run, column, frame_skip)
     elif path.suffix == ".npz":
         values, steps = _foreign_evaluations(path)
-        seconds = np.interp(steps, *(np.append(0, axis) for axis in _episodes(run, "r", frame_skip)[1:]))
+        _, ended, clock = _episodes(run, "r", frame_skip)
+        seconds = np.interp(steps, np.append(0, ended), np.append(0, clock))
     else:
         rows = read_table(path, ["steps"], [column]).rows.sort_values("steps", kind="stable")
         values, steps = rows[column].to_numpy(), rows["steps"].to_numpy()

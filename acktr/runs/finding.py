@@ -100,7 +100,7 @@ def _opened(folder: Path, monitors: list[Path]) -> Run:
 
 def _varied(runs: Sequence[Run]) -> dict[str, list[str]]:
     """Return, for each environment, the settings in which its runs differ."""
-    configs = defaultdict(list)
+    configs: dict[str, list[Any]] = defaultdict(list)
     for run in runs:
         configs[run.env] += [run.config] if run.config else []
     return {

@@ -56,7 +56,7 @@ class Job:
             self.directory.check_unused()
             return
         config = RunConfig.read(self.directory.config)
-        changed = {"env": (config.env, self.env), "from": (config.origin, self.origin)}
+        changed: dict[str, tuple[Any, Any]] = {"env": (config.env, self.env), "from": (config.origin, self.origin)}
         if config.env == self.env:
             wanted = self._wanted(config.settings)
             changed |= differences(config.settings, wanted)

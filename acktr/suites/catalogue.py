@@ -14,8 +14,8 @@ SUITES = tuple(_DATA["suites"])
 
 
 def task_of(env: str) -> str:
-    """Return an id without its version: Pong for PongNoFrameskip-v4."""
-    return re.sub(r"(NoFrameskip)?-v\d+$", "", env)
+    """Return an id without its version or variant: Pong for PongNoFrameskip-v4."""
+    return re.sub(r"(NoFrameskip)?-v\d+(-[a-z-]+)?$", "", env)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class Suite:
             if typed.lower() not in tasks:
                 hint = suggestion(typed, tasks.values()) or f" Choose from {', '.join(tasks.values())}."
                 raise InputError(f"The suite {self.name} has no task {typed!r}.{hint} Any other needs its full id.")
-            return tasks[typed.lower()] + self.envs[0].removeprefix(task_of(self.envs[0]))
+            task = tasks[typed.lower()]
+            usual = task + self.envs[0].removeprefix(task_of(self.envs[0]))
+            return next((env for env in self.envs if task_of(env) == task), usual)
         if typed not in self.variants and family_of(find_spec(typed)) != self.family:
             raise InputError(f"{typed} is not one of the {self.family} environments that the suite {self.name} is for.")
         return typed

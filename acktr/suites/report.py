@@ -77,7 +77,7 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
     for task, variant in suite.variants.items():
         if any(env == task for env, _ in groups):
             keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())
-            notes.append(f"{task} is {variant.env} with {keywords}, as the published runs had it.")
+            notes.append(f"{task} is {variant.env} with {keywords}, as the published runs had it. The ratios use it.")
     for (env, preset), group in groups.items():
         if task_of(env) == "Pong":
             each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in group)
@@ -89,11 +89,11 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
 
 def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
     """Ratios mean something only among positive scores after the same steps."""
-    reference = suite.published[0]
+    reference, replaced = suite.published[0], {variant.env for variant in suite.variants.values()}
     pairs = [
         (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
         for (env, preset), group in groups.items()
-        if preset == suite.presets[0] and task_of(env) in reference.scores
+        if preset == suite.presets[0] and task_of(env) in reference.scores and env not in replaced
     ]
     if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == {suite.steps} for ours, theirs, steps in pairs):
         return []

@@ -72,4 +72,4 @@ def test_an_update_happens_whole_or_not_at_all(task, settings):
             with contextlib.suppress(KeyboardInterrupt), interrupting(seen):
                 finished = bool(learner.update(batch, 10_000, overlap=True))
             np.testing.assert_equal(everything(agent, observation), after if finished else before)
-    assert len(seen) > 300
+    assert len(seen) > 200

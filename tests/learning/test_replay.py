@@ -14,7 +14,7 @@ from scipy import integrate
 from acktr import ACKTR, Batch, evaluate
 from acktr.errors import InputError
 from acktr.learning.first_order import Adam
-from acktr.learning.replay.memory import Memory, Steps
+from acktr.learning.memory import Memory, Steps
 from acktr.policies import squashed
 from common.dense import flat
 from common.toy_envs import Bandit
@@ -98,7 +98,7 @@ def cue_network():
 @pytest.mark.parametrize("options", [{"optimizer": "adam", "adam_learning_rate": 0.01}, {"network": cue_network}])
 def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options, tmp_path):
     with ACKTR(aiming, **SMALL | {"steps_per_update": 4, "critic_hidden_sizes": [16]} | options) as agent:
-        score = evaluate(agent.learn(1200), 10).mean_return
+        score = evaluate(agent.learn(2400), 10).mean_return
     agent.save(tmp_path / "agent")
     assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35
 
@@ -151,7 +151,7 @@ def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_
             states.append(held(agent))
             shutil.copy(path, path.with_name(f"{turn}.acktr"))
     pieces = sorted(path.with_name("memory").iterdir())
-    assert [len(np.load(piece)["reward"]) < 80 for piece in pieces] == [True] * 5
+    assert [len(np.load(piece)["reward"]) < 80 for piece in pieces] == [True] * 4  # the first is out of reach
     for turn in (3, 4):
         np.testing.assert_equal(held(ACKTR.load(path.with_name(f"{turn}.acktr"))), states[turn])
     pieces[-2].write_bytes(b"PK")

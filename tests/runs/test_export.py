@@ -86,6 +86,17 @@ def test_a_mask_of_its_own_is_an_input(name, tmp_path, capsys):
     assert FORMATS[name].open(tmp_path / "p")(given)["action"].tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_replay_agents_actions_are_squashed_as_in_predict(name, tmp_path):
+    needs(name)
+    agent = ACKTR("Pendulum-v1", preset="replay", hidden_sizes=[8], policy_gain=3, normalize_observations=False)
+    export(agent, tmp_path / "p", name)
+    seen = sampled(agent.observation_space, 20)
+    expected = agent.predict(seen, deterministic=True)[0]
+    assert np.ptp(expected) > 1
+    np.testing.assert_allclose(FORMATS[name].open(tmp_path / "p")({"observation": seen})["action"], expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("output", ["action_pick", "action_push", "next_state"])
 def test_a_model_that_differs_is_not_kept(everything, output, tmp_path, monkeypatch):
     graph = PolicyGraph(everything.policy, narrow=False)

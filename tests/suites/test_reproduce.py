@@ -136,5 +136,7 @@ def test_a_history_counts_the_agents_steps_and_not_the_episodes_lengths():
 @pytest.mark.parametrize("name", SUITES)
 def test_every_task_of_a_suite_exists_and_has_a_published_figure(name):
     suite = find_suite(name)
-    assert [suite.find_env(env) for env in suite.envs] == [suite.find_env(task_of(env)) for env in suite.envs]
-    assert [resolve_settings(preset, {}).optimizer for preset in suite.presets] in (["kfac"], ["kfac", "rmsprop"])
+    assert [suite.find_env(env) for env in suite.envs] == suite.envs
+    assert {task_of(suite.find_env(task_of(env))) for env in suite.envs} == set(map(task_of, suite.envs))
+    optimizers = [resolve_settings(preset, {}).optimizer for preset in suite.presets]
+    assert optimizers in (["kfac"], ["kfac", "rmsprop"], ["kfac", "adam"])

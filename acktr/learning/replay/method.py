@@ -16,12 +16,12 @@ from acktr.envs.normalization import CLIP, RewardScaler
 from acktr.errors import InputError
 from acktr.kfac import StepReport
 from acktr.learning.experience import Experience
+from acktr.learning.memory import Memory, Steps
 from acktr.learning.method import Fitted
 from acktr.learning.optimizers import fresh_share
 from acktr.learning.progress import Progress
 from acktr.learning.replay.actor import SoftActor
 from acktr.learning.replay.critic import Transitions, TwinCritic
-from acktr.learning.replay.memory import Memory, Steps
 from acktr.learning.report import Figures
 from acktr.learning.targets import training_rewards
 from acktr.policies.actions import ActionCodec

@@ -76,7 +76,8 @@ def _examples(graph: PolicyGraph) -> dict[str, np.ndarray]:
         given[name] = flags.astype(parts[name].space.dtype if name in parts else bool)
     if graph.mask_names:
         observations: Any = nest(policy.observations.space, [given[name] for name in parts])
-        flags = given[MASK_KEY] if MASK_KEY in given else policy.actions.mask_reader.observed(observations, (_SIZE,))
+        read: Any = policy.actions.mask_reader.observed
+        flags = given[MASK_KEY] if MASK_KEY in given else read(observations, (_SIZE,))
         for name in graph.mask_names:
             given[name][~flags.any(1)] = 1
     if STATE in graph.inputs:

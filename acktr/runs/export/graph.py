@@ -60,7 +60,8 @@ class PolicyGraph:
         vectors = [tensor for part, tensor in encoded if not part.is_image]
         inputs = ([tf.concat(vectors, 1)] if vectors else []) + [tensor for part, tensor in encoded if part.is_image]
         heads, state = self._actor.step(inputs, given.get(STATE))
-        logits, reals = heads.outputs[:, : codec.num_logits], heads.outputs[:, codec.num_logits :]
+        chosen = self.policy.most_likely(heads.outputs)
+        logits, reals = chosen[:, : codec.num_logits], chosen[:, codec.num_logits :]
         logits = tf.where(self._mask(given), logits, -_LARGEST) if self.mask_names else logits
         outputs = {}
         for name, part in zip(self.action_names, codec.parts, strict=True):
