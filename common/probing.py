@@ -59,3 +59,7 @@ def assert_solves(fisher: np.ndarray, gradient: np.ndarray, step: np.ndarray, da
 def blocks_of(optimizer: kfac.KfacOptimizer) -> list[str]:
     """Return "kind approximation" for each variable."""
     return [f"{stats.kind} {stats.approximation}" for stats in optimizer.get_stats().values()]
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).normal(size=shape)

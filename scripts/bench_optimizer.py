@@ -1,134 +1,106 @@
-"""K-FAC against tuned Adam and SGD: steps and seconds to a given training loss on scikit-learn's digits.
+"""K-FAC against Keras's AdamW and Muon: the steps and seconds to the best held-out loss that tuned AdamW reaches.
 
-Each optimiser's settings are chosen from a grid on one seed, by the fewest steps, and then run on three others.
-The seconds leave out tracing and the checks of the loss.
+Each optimiser gets the same number of tries on one seed, and its best settings then run on three others.
 """
 
 import argparse
+import functools
 import itertools
 import math
-import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_digits
 
 from acktr.cli.startup import load_tensorflow
 
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
-CHECK_EVERY = 10
-
-
-class Task(NamedTuple):
-    target: float
-    batch_size: int
-    max_steps: int
-
-
-TASKS = {"autoencoder": Task(0.3, 512, 4_000), "cnn": Task(0.02, 128, 1_500)}
-GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "kfac": {"learning_rate": (0.1, 0.01), "norm_constraint": (0.001, 0.0002)},
-    "adam": {"learning_rate": (0.003, 0.001, 0.01, 0.03)},
-    "sgd": {"learning_rate": (0.1, 0.03, 0.3, 0.01)},  # with momentum 0.9
+TASK_NAMES = ("autoencoder", "resnet", "transformer", "lstm")
+# Two settings for each: where its grid is centred, and the ratio of neighbouring values.
+GRIDS = {
+    "adamw": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
+    "muon": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
+    "kfac": {"learning_rate": (0.03, 2.5), "damping": (0.003, 5)},
 }
+ONLY_A_RATE = {"learning_rate": 0.1}
+Point = tuple[int, ...]
+Rank = tuple[float, float]
 
 
-def build(task: str) -> tuple[Any, Callable[..., Any]]:
-    """Return the model and its objective."""
-    import keras
-    import tensorflow as tf
-    from keras import layers
-
-    from acktr import kfac
-
-    if task == "autoencoder":
-        hidden = [layers.Dense(units, None if units == 8 else "tanh") for units in (128, 64, 32, 8, 32, 64, 128)]
-        model = keras.Sequential([keras.Input((64,)), *hidden, layers.Dense(64)])
-    else:
-        convolutions = [layers.Conv2D(16, 3, activation="relu"), layers.Conv2D(16, 3, activation="relu")]
-        model = keras.Sequential(
-            [keras.Input((64,)), layers.Reshape((8, 8, 1)), *convolutions, layers.Flatten(), layers.Dense(10)]
-        )
-
-    def objective(images: tf.Tensor, labels: tf.Tensor) -> Any:
-        outputs = model(images)
-        if task == "autoencoder":
-            return tf.reduce_mean(tf.reduce_sum((outputs - images) ** 2, 1)) / 2, kfac.Normal(outputs)
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, outputs)), kfac.Categorical(
-            outputs
-        )
-
-    return model, objective
+def settings_at(name: str, point: Point) -> dict[str, float]:
+    pairs = zip(GRIDS[name].items(), point, strict=True)
+    return {key: float(f"{centre * ratio**index:.2g}") for (key, (centre, ratio)), index in pairs}
 
 
-def stepper(
-    name: str, settings: dict[str, float], model: Any, objective: Callable[..., Any], seed: int
-) -> Callable[..., Any]:
-    import keras
-    import tensorflow as tf
-
-    from acktr import kfac
-
-    variables = model.trainable_variables
-    if name == "kfac":
-        return kfac.KfacOptimizer(objective, variables, seed=seed, **settings).step
-    optimizer = keras.optimizers.Adam(**settings) if name == "adam" else keras.optimizers.SGD(momentum=0.9, **settings)
-    optimizer.build(variables)
-
-    @tf.function
-    def step(*batch: tf.Tensor) -> None:
-        with tf.GradientTape() as tape:
-            loss = objective(*batch)[0]
-        optimizer.apply(tape.gradient(loss, variables), variables)
-
-    return step
+def search(name: str, tries: int, rank: Callable[[dict[str, float], float], Rank]) -> dict[str, float]:
+    """Always try a neighbour of the best point so far, those along one axis first."""
+    ranks: dict[Point, Rank] = {}
+    best: Point = (0, 0)
+    moves = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
+    for _ in range(tries):
+        point = next(near for a, b in moves if (near := (best[0] + a, best[1] + b)) not in ranks)
+        ranks[point] = rank(settings_at(name, point), ranks.get(best, (math.inf,))[0])
+        best = min(ranks, key=ranks.__getitem__)
+        print(f"  tried {name} {settings_at(name, point)}: {ranks[point]}", flush=True)
+    if any(best[axis] in (min(tried), max(tried)) for axis, tried in enumerate(zip(*ranks, strict=True))):
+        print(f"  The best setting of {name} lies at the edge of its grid. Raise --tries.")
+    return settings_at(name, best)
 
 
-def race(task: str, name: str, settings: dict[str, float], seed: int, max_steps: float) -> tuple[float, float]:
-    """Return the steps and seconds until the loss on all the data reaches the target, or infinities."""
-    import keras
-    import tensorflow as tf
+def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
+    """AdamW is ranked by its lowest loss, and the others by their steps to that, and then by theirs."""
+    from common.optimizer_race import race
 
-    keras.utils.set_random_seed(seed)
-    digits, rng = load_digits(), np.random.default_rng(seed)
-    images, labels = (digits.data / 16).astype(np.float32), digits.target
-    model, objective = build(task)
-    step, full_loss = stepper(name, settings, model, objective, seed), tf.function(lambda: objective(images, labels)[0])
-    seconds = 0.0
-    for count in range(1, int(max_steps) + 1):
-        rows = rng.choice(len(images), TASKS[task].batch_size, replace=False)
-        start = time.perf_counter()
-        step(images[rows], labels[rows])
-        seconds += (time.perf_counter() - start) * (count not in (1, 6))  # K-FAC traces again after its cold steps
-        if count % CHECK_EVERY == 0 and not (loss := float(full_loss())) > TASKS[task].target:
-            return (count, seconds) if math.isfinite(loss) else (math.inf, math.inf)
-    return math.inf, math.inf
+    lowest = []
+
+    def rank_adam(settings: dict[str, float], _: float) -> Rank:
+        lowest.append(race(task, "adamw", settings, TUNING_SEED, task.steps).lowest)
+        return 0, lowest[-1]
+
+    def rank(name: str, settings: dict[str, float], fewest: float) -> Rank:
+        curve = race(task, name, settings, TUNING_SEED, int(min(fewest, task.steps)), min(lowest))
+        return curve.reaching(min(lowest))[0], curve.lowest
+
+    chosen = {"adamw": search("adamw", tries, rank_adam)}
+    return chosen | {name: search(name, tries, functools.partial(rank, name)) for name in ("muon", "kfac")}
 
 
-def tuned(task: str, name: str) -> dict[str, float]:
-    candidates = [dict(zip(GRIDS[name], values, strict=True)) for values in itertools.product(*GRIDS[name].values())]
-    best, fewest = candidates[0], float(TASKS[task].max_steps)
-    for settings in candidates:
-        if (steps := race(task, name, settings, TUNING_SEED, fewest)[0]) < fewest:
-            best, fewest = settings, steps
-    return best
+def cell(values: Any, digits: int) -> str:
+    *each, mean = (f"{x:,.{digits}f}" if math.isfinite(x) else "–" for x in [*values, np.mean(values)])
+    return f"{'; '.join(each)}: **{mean}**"
+
+
+def report(title: str, task: Any, tries: int) -> None:
+    from common.optimizer_race import race
+
+    targets: dict[int, float] = {}
+    for name, settings in [*tuned(task, tries).items(), ("kfac", ONLY_A_RATE)]:
+        # With only a rate it runs to the end, to show whether it diverges.
+        at_least = task.steps * (settings is ONLY_A_RATE)
+        curves = [race(task, name, settings, seed, task.steps, targets.get(seed, 0), at_least) for seed in SEEDS]
+        targets = targets or {seed: curve.lowest for seed, curve in zip(SEEDS, curves, strict=True)}
+        steps, seconds = np.transpose([curve.reaching(targets[s]) for s, curve in zip(SEEDS, curves, strict=True)])
+        cost = np.mean([(curve.seconds[-1] - curve.start_up) / curve.steps[-1] for curve in curves])
+        cells = [title, name, ", ".join(f"{value:g}" for value in settings.values())]
+        cells += [cell([curve.lowest for curve in curves], 3), cell(steps, 0), cell(seconds, 1)]
+        cells += [f"{np.mean([curve.start_up for curve in curves]):.1f}", f"{1000 * cost:.1f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    last, skipped = cell([curve.losses[-1] for curve in curves], 3), sum(curve.skipped for curve in curves)
+    print(f"  With only a rate, the last losses are {last}, and {skipped} steps were skipped.", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    tasks = parser.parse_args().tasks
+    parser.add_argument("--tasks", nargs="+", choices=TASK_NAMES, default=TASK_NAMES)
+    parser.add_argument("--tries", type=int, default=8)
+    arguments = parser.parse_args()
     load_tensorflow()
-    print("| Task | Optimiser | Settings | Steps, each seed | Mean | Seconds, each seed | Mean |\n" + "|---" * 7 + "|")
-    for task, name in itertools.product(tasks, GRIDS):
-        settings = tuned(task, name)
-        steps, seconds = np.transpose([race(task, name, settings, seed, TASKS[task].max_steps) for seed in SEEDS])
-        cells = [task, name, ", ".join(f"{key} {value}" for key, value in settings.items())]
-        for values, digits in ((steps, 0), (seconds, 1)):
-            *each, mean = (f"{x:,.{digits}f}" if math.isfinite(x) else "not reached" for x in [*values, values.mean()])
-            cells += ["; ".join(each), mean]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    from common.optimizer_tasks import TASKS
+
+    names = ("Model", "Optimiser", "Settings", "Lowest loss", "Steps", "Seconds", "Of which tracing", "ms a step")
+    print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|")
+    for title in arguments.tasks:
+        report(title, TASKS[title], arguments.tries)
 
 
 if __name__ == "__main__":

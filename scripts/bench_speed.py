@@ -18,12 +18,18 @@ from common.timing import Stopwatch
 
 
 class Task(NamedTuple):
+    env: str
+    peers: tuple[str, ...]
     warm_up: int  # updates, for tracing and the early refreshes
     updates: int  # in each round
     peer_steps: int  # in each round, rounded up to the peer's batch
 
 
-TASKS = {"PongNoFrameskip-v4": Task(160, 20, 2048), "HalfCheetah-v5": Task(20, 100, 16_000)}
+TASKS = {  # by preset
+    "atari": Task("PongNoFrameskip-v4", ("A2C", "PPO"), 160, 20, 2048),
+    "mujoco": Task("HalfCheetah-v5", ("A2C", "PPO"), 20, 100, 16_000),
+    "replay": Task("HalfCheetah-v5", ("SAC",), 180, 128, 600),
+}
 
 
 def bare_environments(env_id: str, count: int) -> tuple[str, Any]:
@@ -54,11 +60,12 @@ def watch_parts(agent: Any) -> Stopwatch:
     stopwatch.watch(agent.runner.envs, "step", "environments")
     stopwatch.watch(agent.runner, "collect", "acting")
     stopwatch.watch(agent._learner, "update", "targets, encoding, measured KL")
-    stopwatch.watch(agent._learner, "wait", "waiting for the critic")
+    stopwatch.watch(agent._learner, "wait", "waiting for the learner's thread")
     for optimizer in agent.optimizers.values():
         stopwatch.watch(optimizer._probe, "measure", "gradient and statistics")
-        stopwatch.watch(optimizer._averages, "update", "running averages")
-        stopwatch.watch(optimizer._refresher, "refresh", "hand-over of decompositions")
+        stopwatch.watch(optimizer._estimator.averages, "update", "running averages")
+        stopwatch.watch(optimizer._estimator.refresher, "refresh", "hand-over of decompositions")
+        stopwatch.watch(optimizer._stepper, "plain_step", "steps without statistics")
         stopwatch.watch(optimizer._stepper, "natural_step", "preconditioning and step")
     return stopwatch
 
@@ -66,15 +73,8 @@ def watch_parts(agent: Any) -> Stopwatch:
 class Peer:
     """One of Stable-Baselines3's agents in another process, which is idle between its rounds."""
 
-    def __init__(self, python: Path, algorithm: str, env_id: str, vector_env: str, stack: contextlib.ExitStack) -> None:
-        words = [
-            python,
-            Path(__file__).with_name("peer_sb3.py"),
-            algorithm,
-            env_id,
-            vector_env,
-            TASKS[env_id].peer_steps,
-        ]
+    def __init__(self, python: Path, algorithm: str, task: Task, vector_env: str, stack: contextlib.ExitStack) -> None:
+        words = [python, Path(__file__).with_name("peer_sb3.py"), algorithm, task.env, vector_env, task.peer_steps]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._process = stack.enter_context(subprocess.Popen(list(map(str, words)), **pipes))
         self.name = f"Stable-Baselines3 {self._answer()} {algorithm} ({vector_env})"
@@ -94,21 +94,21 @@ def training_speed(agent: Any, updates: int) -> float:
     before, start = agent.steps, time.perf_counter()
     agent.learn(updates * agent.settings.batch_size - agent.settings.batch_size // 2)  # a reset is not a step
     for optimizer in agent.optimizers.values():
-        optimizer._refresher.pending_result()  # the decomposition under way belongs to our time, not the next one's
+        optimizer._estimator.refresher.pending_result()  # the decomposition under way belongs to our time
     return (agent.steps - before) / (time.perf_counter() - start)
 
 
-def benchmark(env_id: str, arguments: argparse.Namespace) -> None:
+def benchmark(preset: str, arguments: argparse.Namespace) -> None:
     from acktr import ACKTR
 
-    task, settings = TASKS[env_id], dict(pair.split("=", 1) for pair in arguments.set)
-    with ACKTR(env_id, total_steps=10**7, **settings) as agent, contextlib.ExitStack() as stack:
+    task, settings = TASKS[preset], dict(pair.split("=", 1) for pair in arguments.set)
+    with ACKTR(task.env, preset=preset, total_steps=10**7, **settings) as agent, contextlib.ExitStack() as stack:
         batch = agent.settings.batch_size
-        library, envs = bare_environments(env_id, agent.settings.num_envs)
+        library, envs = bare_environments(task.env, agent.settings.num_envs)
         envs.reset()
         others = {f"bare stepping on {library}": lambda: bare_speed(envs, task.updates * batch)}
-        for algorithm in ("A2C", "PPO") if arguments.peer_python else ():
-            peer = Peer(arguments.peer_python, algorithm, env_id, arguments.peer_vector_env, stack)
+        for algorithm in task.peers if arguments.peer_python else ():
+            peer = Peer(arguments.peer_python, algorithm, task, arguments.peer_vector_env, stack)
             others[peer.name] = peer.speed
         agent.learn((arguments.warm_up or task.warm_up) * batch)
         stopwatch, ours = watch_parts(agent), []
@@ -117,7 +117,7 @@ def benchmark(env_id: str, arguments: argparse.Namespace) -> None:
             ours.append(training_speed(agent, task.updates))
             for name, speed in others.items():
                 theirs[name].append(speed())
-    print(f"{env_id}, {agent.settings.num_envs} environments: {np.mean(ours):,.0f} steps/s")
+    print(f"{preset} on {task.env}, {agent.settings.num_envs} environments: {np.mean(ours):,.0f} steps/s")
     for name, speeds in theirs.items():
         rounds = ", ".join(f"{ratio:.2f}" for ratio in np.divide(ours, speeds))
         print(f"  {np.mean(ours) / np.mean(speeds):5.2f} × {name}, {np.mean(speeds):,.0f} steps/s (rounds: {rounds})")
@@ -127,7 +127,7 @@ def benchmark(env_id: str, arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--envs", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--presets", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm-up", type=int, help="updates before the timing starts")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings of the agent")
@@ -135,8 +135,8 @@ def main() -> None:
     parser.add_argument("--peer-vector-env", choices=("dummy", "subproc"), default="dummy", help="how it steps")
     arguments = parser.parse_args()
     load_tensorflow()
-    for env_id in arguments.envs:
-        benchmark(env_id, arguments)
+    for preset in arguments.presets:
+        benchmark(preset, arguments)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ def build(algorithm: str, env_id: str, vector_env: str) -> Any:
     options: dict[str, Any] = {"vec_env_cls": DummyVecEnv}
     if vector_env == "subproc":
         options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    if algorithm == "SAC":  # on one environment, so that it takes its usual gradient step for each step
+        return sb3.SAC("MlpPolicy", env_id)
     if "NoFrameskip" not in env_id:
         return getattr(sb3, algorithm)("MlpPolicy", VecNormalize(make_vec_env(env_id, ENVIRONMENTS, **options)))
     gymnasium.register_envs(ale_py)
@@ -33,7 +35,7 @@ def build(algorithm: str, env_id: str, vector_env: str) -> Any:
 def main() -> None:
     algorithm, env_id, vector_env, steps = sys.argv[1:]
     agent = build(algorithm, env_id, vector_env)
-    agent.learn(1)
+    agent.learn(getattr(agent, "learning_starts", 0) + 2)
     print(sb3.__version__, flush=True)
     for _ in sys.stdin:
         before, start = agent.num_timesteps, time.perf_counter()

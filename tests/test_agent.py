@@ -178,6 +178,25 @@ def test_the_step_halfway_is_half_the_first():
     np.testing.assert_allclose(step(500), step(0) / 2, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("decay", "share"), [(0, 1), (1, 1 / 4), (2, 1 / 16)])
+def test_the_trust_region_falls_with_the_plan(decay, share):
+    agent = agent_for_spaces(total_steps=1000, max_kl=1e-4, max_kl_decay=decay, learning_rate=50)
+    agent.steps = 750
+    assert agent.update(recorded_batch(0)).predicted_kl == pytest.approx(1e-4 * share, rel=1e-3)
+
+
+def test_the_entropy_bonus_falls_with_the_plan():
+    def growth(steps_done, coefficient):
+        options = {"max_kl": 1e9, "learning_rate": 0.1, "learning_rate_decay": 0, "entropy_decay": 2}
+        agent = agent_for_spaces(total_steps=1000, entropy_coef=coefficient, **options)
+        agent.steps = steps_done
+        agent.update(recorded_batch(0))
+        return agent.policy.snapshot().log_std
+
+    np.testing.assert_allclose(growth(500, 0.4), growth(0, 0.1), rtol=1e-4)
+    assert (growth(0, 0.4) > growth(0, 0.1) + 0.01).all()
+
+
 def test_max_kl_describes_the_steady_step():
     agent = agent_for_spaces(momentum=0.9, max_kl=1e-4, learning_rate=50)
     report = agent.update(recorded_batch(0, 64, 16))

@@ -2,7 +2,9 @@ import importlib
 
 import pytest
 
+LEAST = {"environment": 0.9, "network": 200, "loop": 200, "minigrid": 0.9, "auxiliary_loss": 0.9}
 
-@pytest.mark.parametrize(("name", "least"), [("environment", 0.9), ("network", 200), ("loop", 200)])
-def test_example_learns(name, least):
-    assert importlib.import_module(f"scripts.example_{name}").main() > least
+
+@pytest.mark.parametrize("name", LEAST)
+def test_example_learns(name):
+    assert importlib.import_module(f"scripts.example_{name}").main() > LEAST[name]

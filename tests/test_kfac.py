@@ -1,47 +1,21 @@
-import gc
-import itertools
-import subprocess
-import sys
-import threading
-import time
-import warnings
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from acktr import kfac
-from acktr.curvature import eigen, rules
+from acktr.curvature import rules
+from common.classifier import BATCHES, CASE, classifier, run
 from common.dense import flat, softmax_fisher
-from common.probing import PLAIN, blocks_of, random_variable, solved
+from common.probing import PLAIN, blocks_of, normal, random_variable, solved
 from common.reference_models import IMMEDIATE, batches, build_model, build_objective, build_optimizer, load_case
 
-CASE = load_case("mlp_regular")
-BATCHES = batches(CASE)
 MOMENTUM_TYPES = {
     "regular": {"learning_rate": 0.1},
     "adam": {"learning_rate": 0.1},
     "qmodel": {},
     "qmodel_fixedmu": {},
 }
-
-
-def classifier(**settings):
-    model = build_model(CASE)
-    return model, kfac.KfacOptimizer(build_objective(CASE, model), model.trainable_variables, **settings)
-
-
-def run(optimizer, start, stop):
-    return [optimizer.step(*BATCHES[index % len(BATCHES)]) for index in range(start, stop)]
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
-
-
-def eigen_threads():
-    return {thread for thread in threading.enumerate() if thread.name == "acktr-eigen"}
 
 
 def test_the_defaults_train_an_ordinary_network():
@@ -181,76 +155,6 @@ def test_the_measured_kl_is_half_the_norm_constraint(size):
     assert report.clip < 1
     assert report.kl == pytest.approx(0.001)
     assert 0.0005 < measured < 0.002
-
-
-def test_a_result_is_installed_one_refresh_later():
-    v = tf.Variable(np.zeros((1, 1)))
-    objective = lambda x: (tf.reduce_sum(v), kfac.Normal(x @ v))
-    settings = {**PLAIN, "async_refresh": True, "refresh_period": 2, "stats_decay": 0.0, "damping": 1e-12}
-    optimizer, curvatures = kfac.KfacOptimizer(objective, [v], **settings), []
-    for step in range(8):
-        before = v.numpy()
-        optimizer.step(np.array([[np.sqrt(step + 1)]]))
-        curvatures.append(1 / (before - v.numpy()).item())
-    np.testing.assert_allclose(curvatures, [1, 1, 1, 1, 3, 3, 5, 5])
-
-
-def test_a_slow_worker_gives_the_same_weights(monkeypatch):
-    (fast, first), (slow, second) = (classifier(learning_rate=0.1, refresh_period=2, cold_steps=1) for _ in range(2))
-    run(first, 0, 10)
-    eigh = np.linalg.eigh
-    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: (time.sleep(0.02), eigh(matrix))[1])
-    run(second, 0, 10)
-    np.testing.assert_array_equal(flat(fast.get_weights()), flat(slow.get_weights()))
-
-
-@pytest.mark.parametrize("how", ["close", "drop"])
-def test_the_thread_stops(how):
-    before = eigen_threads()
-    _, optimizer = classifier(learning_rate=0.1, refresh_period=1, cold_steps=0)
-    run(optimizer, 0, 3)
-    (thread,) = eigen_threads() - before
-    if how == "close":
-        optimizer.close()
-    else:
-        del optimizer
-        gc.collect()
-        thread.join(10)
-    assert not thread.is_alive()
-
-
-def test_a_busy_worker_does_not_keep_the_process_alive():
-    code = "import time; from acktr.compute.background import JobQueue\n"
-    code += "queue = JobQueue('sleeper'); queue.submit(lambda: time.sleep(999))"
-    assert subprocess.run([sys.executable, "-c", code], timeout=120, capture_output=True).returncode == 0
-
-
-@pytest.mark.parametrize("background", [False, True])
-def test_a_failing_solver_leaves_the_previous_basis(monkeypatch, background):
-    kernel, eigh, calls = random_variable(3, 2), np.linalg.eigh, itertools.count(1)
-
-    def flaky(matrix):
-        if next(calls) >= 3:  # the first decomposition takes two calls
-            raise np.linalg.LinAlgError("did not converge")
-        return eigh(matrix)
-
-    monkeypatch.setattr(eigen.np.linalg, "eigh", flaky)
-    _, first_step, optimizer = solved(lambda _, x: x @ kernel, [kernel], normal(5, 3), async_refresh=background)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for scale in range(2, 6):
-            before = kernel.numpy()
-            optimizer.step(scale * normal(5, 3))
-            np.testing.assert_allclose((before - kernel.numpy()).ravel(), first_step)
-    assert sum("eigendecomposition failed" in str(warning.message) for warning in caught) == 1
-
-
-def test_a_solver_that_never_works_leaves_diagonal_factors(monkeypatch):
-    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: (np.full(len(matrix), np.nan), matrix))
-    kernel, x = random_variable(3, 1), normal(5, 3)
-    with pytest.warns(RuntimeWarning, match="eigendecomposition failed"):
-        gradient, step, _ = solved(lambda _, x: x @ kernel, [kernel], x, damping=1.0)
-    np.testing.assert_allclose(step, gradient / (np.mean(x * x, 0) + 1))
 
 
 @pytest.mark.parametrize("position", [0, 2, 3])
@@ -429,59 +333,6 @@ def test_a_use_behind_stop_gradient_or_in_a_penalty_does_not_count():
     assert blocks_of(optimizer) == ["dense kron"]
 
 
-@pytest.mark.parametrize("through", ["arrays", "checkpoint"])
-@pytest.mark.parametrize("pause", [1, 7])
-def test_the_whole_state_saves_and_restores(tmp_path, through, pause):
-    settings = {
-        "learning_rate": 0.1,
-        "refresh_period": 2,
-        "stats_period": 2,
-        "cold_steps": 2,
-        "adapt_damping": kfac.DampingAdaptation(interval=2),
-    }
-    (model, optimizer), (restored, successor) = classifier(**settings), classifier(**settings)
-    run(optimizer, 0, pause)
-    if through == "arrays":
-        restored.set_weights(model.get_weights())
-        successor.set_state(optimizer.get_state())
-    else:
-        path = tf.train.Checkpoint(model=model, optimizer=optimizer).save(tmp_path / "state")
-        tf.train.Checkpoint(model=restored, optimizer=successor).restore(path).assert_consumed()
-    run(optimizer, pause, 12)
-    run(successor, pause, 12)
-    np.testing.assert_array_equal(flat(restored.get_weights()), flat(model.get_weights()))
-
-
-@pytest.mark.parametrize("settings", [{}, {"eigenvalue_correction": True}])
-def test_the_periods_that_it_chose_and_the_corrections_are_restored_too(settings):
-    (model, optimizer), (restored, successor) = (classifier(learning_rate=0.1, **settings) for _ in range(2))
-    run(optimizer, 0, 43)
-    restored.set_weights(model.get_weights())
-    successor.set_state(optimizer.get_state())
-    run(optimizer, 43, 60)
-    run(successor, 43, 60)
-    np.testing.assert_array_equal(flat(restored.get_weights()), flat(model.get_weights()))
-
-
-def test_a_layer_that_had_a_generic_block_when_it_was_saved_starts_afresh():
-    first, second, x = random_variable(3, 2), random_variable(2, 2), normal(5, 3)
-
-    def objective(x, layers, generic=False):
-        if generic:
-            layers.register_generic(first, len(x))
-        return tf.reduce_mean((x @ first @ second) ** 2), kfac.Normal(x @ first @ second)
-
-    settings = {"learning_rate": 0.1, "cold_steps": 0, "stats_period": 5, "refresh_period": 5}
-    old = kfac.KfacOptimizer(lambda x, layers: objective(x, layers, True), [first, second], **settings)
-    new = kfac.KfacOptimizer(objective, [first, second], **settings)
-    loss = old.step(x).loss
-    new.set_state(old.get_state())
-    with pytest.warns(UserWarning, match="start afresh"):
-        assert [new.step(x).loss for _ in range(3)][-1] < loss
-    weights = [new.get_state()[f"statistics_weight/{name}"] for name in ("0.input", "1.input")]
-    assert weights == [1, 1.95]
-
-
 def test_costly_factors_are_renewed_less_often_unless_a_period_is_given():
     def counts(width, **settings):
         kernel, x = random_variable(width, 2), normal(4, width)
@@ -495,14 +346,6 @@ def test_costly_factors_are_renewed_less_often_unless_a_period_is_given():
     (statistics, narrow), (_, wide) = counts(2), counts(200)
     assert 20 > statistics >= narrow > 3 * wide > 0
     assert counts(200, stats_period=2, refresh_period=25) == (50, 4)
-
-
-def test_a_state_for_other_blocks_is_refused():
-    (_, optimizer), (_, other) = classifier(learning_rate=0.1), classifier(learning_rate=0.1, separate_bias=True)
-    run(optimizer, 0, 1)
-    other.set_state(optimizer.get_state())
-    with pytest.raises(ValueError, match="for other blocks"):
-        run(other, 0, 1)
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,8 @@ def _replay_steps(s: Settings, task: Task, *, critic: bool = False) -> KfacSpec 
     if kind != "kfac":
         return replace(_first_order(s, kind, s.learning_rate_decay), least_remaining=_LEAST_REMAINING)
     spec = replace(_actor_kfac(s, task), least_remaining=_LEAST_REMAINING, stats_period=s.replay_stats_period)
-    options = {**spec.options, "damping_mode": "factored", "seed": s.seed % 2**31 * 2 + critic}
+    mode = "exact" if s.eigenvalue_correction else "factored"  # corrected eigenvalues have no factors to damp
+    options = {**spec.options, "damping_mode": mode, "seed": s.seed % 2**31 * 2 + critic}
     if critic:
         spec = replace(spec, learning_rate=s.critic_learning_rate, max_kl=s.critic_max_kl, damping=s.critic_damping)
     return replace(spec, options=options)
@@ -257,6 +258,7 @@ def _curvature_options(s: Settings, task: Task) -> dict[str, object]:
         }
     by_cost = min(task.features - 1, _WIDEST_FACTOR) if task.features > _WIDEST_OBSERVATION else _WIDEST_FACTOR
     options["max_factor_size"] = s.max_factor_size or by_cost
+    options["eigenvalue_correction"] = s.eigenvalue_correction
     return options | {"micro_batches": s.micro_batches, "jit_compile": s.jit_compile}
 
 

@@ -160,6 +160,7 @@ class Settings:
     channel_factorization: bool = _setting(
         False, "curvature", "split a feature map's factor into positions and channels"
     )
+    eigenvalue_correction: bool = _setting(False, "curvature", "EKFAC: measure the eigenvalues in the Kronecker bases")
     max_factor_size: int = _setting(
         0, "curvature", "a wider covariance is split or made diagonal; 0 to choose by cost", low=0
     )

@@ -14,7 +14,7 @@ from acktr.envs.infos import InfoPicker, mean_info, success_rate
 from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.sources import is_factory
-from acktr.envs.spaces import interchangeable
+from acktr.envs.spaces import interchangeable, nest
 from acktr.envs.vector import VectorEnvs
 from acktr.errors import EnvError
 from acktr.protocols import Agent
@@ -115,7 +115,8 @@ def _play(
         masked |= masks is not None
         if masks is None and masked:  # a step with no mask allows everything, and is no cause for a warning
             masks = np.ones((size, policy.actions.num_logits), bool)
-        actions, state = policy.decide(observations, state, starts, masks, rng)
+        arrays, _ = policy.observations.split(observations)  # as in training, where [x] passes for x
+        actions, state = policy.decide(nest(policy.observations.space, arrays), state, starts, masks, rng)
         step = envs.step(actions)
         counted = playing if step.valid is None else playing & step.valid
         totals, lengths = totals + np.where(counted, step.rewards, 0), lengths + counted

@@ -2,11 +2,11 @@ from dataclasses import asdict
 
 import pytest
 
-from acktr.cli.train import read_run_config
 from acktr.config.files import config_text, resolve_settings
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import PRESETS
 from acktr.errors import InputError
+from acktr.recording.run_config import RunConfig
 
 
 @pytest.mark.parametrize("text", ["1e6", "1_000_000", "1M", "1000k", " 1000000 ", "0.001G", 1e6])
@@ -64,11 +64,11 @@ def test_wrong_settings(values, message):
 def test_a_config_file_comes_back_whole_even_from_windows(preset, keywords, tmp_path):
     settings = resolve_settings(preset, {"env_kwargs": keywords, "wrappers": ("TimeLimit(5)",)})
     (tmp_path / "config.toml").write_text(config_text("Env-v0", 5, settings), "utf-8-sig", newline="\r\n")
-    assert read_run_config(tmp_path / "config.toml") == ("Env-v0", 5, asdict(settings))
+    assert RunConfig.read(tmp_path / "config.toml") == RunConfig("Env-v0", 5, asdict(settings))
 
 
 def test_a_setting_added_at_the_end_of_a_config_file_is_a_setting(tmp_path):
     text = config_text("Env-v0", 5, resolve_settings("control", {"env_kwargs": {"prices": {"a b": 1}}}))
     (tmp_path / "config.toml").write_text(text.replace("gamma = 0.99\n", "") + "gamma = 0.5\n")
-    settings = read_run_config(tmp_path / "config.toml")[2]
+    settings = RunConfig.read(tmp_path / "config.toml").settings
     assert (settings["gamma"], settings["env_kwargs"]) == (0.5, {"prices": {"a b": 1}})

@@ -15,15 +15,11 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from acktr import kfac
-from common.dense import jacobian, normal_fisher, series_fisher, softmax_fisher
-from common.probing import DAMPING, assert_solves, blocks_of, random_variable, solved
+from common.dense import normal_fisher, series_fisher
+from common.probing import DAMPING, assert_solves, blocks_of, normal, random_variable, solved
 
 sizes = st.integers(1, 4)
 F64 = {"dtype": "float64", "bias_initializer": "random_normal"}
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
 
 
 def mixed(outputs):
@@ -437,37 +433,3 @@ def test_series_is_the_true_fisher_when_steps_are_uncorrelated(option):
     settings = {"approximations": {"repeated_dense": f"kron_series_{option}"}, "damping": 1e-18}
     gradient, step, _ = solved(lambda _, x: mixed(x @ kernel), [kernel], x, **settings)
     assert_solves(normal_fisher(lambda: mixed(x @ kernel), [kernel], 6), gradient, step, damping=0)
-
-
-def test_softmax_on_one_example():
-    kernel, x = random_variable(3, 4), normal(1, 3)
-    gradient, step, _ = solved(lambda _, x: kfac.Categorical(x @ kernel, weight=3), [kernel], x)
-    assert_solves(3 * softmax_fisher(lambda: x @ kernel, [kernel]), gradient, step)
-
-
-def test_bernoulli_on_one_example():
-    kernel, x = random_variable(3, 2), normal(1, 3)
-    gradient, step, _ = solved(lambda _, x: kfac.Bernoulli(x @ kernel), [kernel], x)
-    p, matrix = tf.sigmoid(x @ kernel).numpy().ravel(), jacobian(lambda: x @ kernel, [kernel])
-    assert_solves(matrix.T * (p * (1 - p)) @ matrix, gradient, step)
-
-
-@pytest.mark.parametrize(("mode", "tolerance"), [("exact", 1e-12), ("sampled", 0.01)])
-def test_uniform_softmax_has_the_known_output_factor(mode, tolerance):
-    kernel = tf.Variable(np.zeros((2, 3)))
-    _, _, optimizer = solved(
-        lambda _, x: kfac.Categorical(x @ kernel), [kernel], normal(30_000, 2), estimation_mode=mode
-    )
-    (stats,) = optimizer.get_stats().values()
-    np.testing.assert_allclose(stats.bprop, np.eye(3) / 3 - 1 / 9, atol=tolerance)
-
-
-@pytest.mark.parametrize("make", [kfac.Categorical, kfac.Bernoulli, lambda z, **o: kfac.Normal(z, 0.5, **o)])
-def test_sampled_mode_estimates_exact_mode(make):
-    kernel, x = random_variable(2, 3), normal(40_000, 2)
-    predict = lambda _, x: make(x @ kernel, weight=2.0)
-    exact, sampled = (
-        next(iter(solved(predict, [kernel], x, estimation_mode=mode)[2].get_stats().values())).bprop
-        for mode in ("exact", "sampled")
-    )
-    np.testing.assert_allclose(sampled, exact, atol=0.04 * exact.max())

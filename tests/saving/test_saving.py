@@ -35,6 +35,22 @@ def test_the_file_holds_only_arrays_and_json(saved):
         assert all(contents[name].dtype.kind in "bif" for name in contents if name != "agent.json")
 
 
+def test_a_loaded_agent_has_the_progress_and_the_random_state_of_the_saved_one(tmp_path):
+    def seen(agent):
+        actions = agent.predict(np.zeros((50, 4)))[0].tolist()
+        rate = agent.update(batch).learning_rate
+        return agent.steps, agent.episodes, agent.recent_return, agent.metadata, actions, rate
+
+    agent = ACKTR("CartPole-v1", target_kl=1e-9, kl_limit=0).learn(1024).imitate(np.eye(4), [0, 1, 0, 1], steps=1)
+    agent.learn(1).metadata["note"] = [1, "a"]
+    agent.predict(np.zeros(4))
+    batch = agent.runner.collect()
+    agent.save(tmp_path / "agent")
+    assert seen(ACKTR.load(tmp_path / "agent")) == seen(agent)
+    reseeded = ACKTR.load(tmp_path / "agent", seed=1)
+    assert seen(reseeded)[4] != seen(ACKTR.load(tmp_path / "agent"))[4]
+
+
 def test_evaluating_leaves_everything_alone(saved):
     agent = ACKTR.load(saved)
     before = agent._learner.get_state()
