@@ -20,16 +20,17 @@ TASK_NAMES = ("autoencoder", "resnet", "transformer", "lstm")
 GRIDS = {
     "adamw": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
     "muon": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
-    "kfac": {"learning_rate": (0.03, 2.5), "damping": (0.003, 5)},
+    "kfac": {"norm_constraint": (4e-5, 2.5), "damping": (0.001, 5)},
 }
-ONLY_A_RATE = {"learning_rate": 0.1}
+ONLY_A_RATE = {"learning_rate": 0.1}  # which K-FAC's tries have too
 Point = tuple[int, ...]
 Rank = tuple[float, float]
 
 
 def settings_at(name: str, point: Point) -> dict[str, float]:
     pairs = zip(GRIDS[name].items(), point, strict=True)
-    return {key: float(f"{centre * ratio**index:.2g}") for (key, (centre, ratio)), index in pairs}
+    chosen = {key: float(f"{centre * ratio**index:.2g}") for (key, (centre, ratio)), index in pairs}
+    return ONLY_A_RATE | chosen
 
 
 def search(name: str, tries: int, rank: Callable[[dict[str, float], float], Rank]) -> dict[str, float]:

@@ -19,28 +19,32 @@ EPISODES = 20
 Figures = dict[str, float]
 
 
-class Reaching(Callback):
-    """Stops at the first of a run's evaluations that reaches the target."""
+class Scores(Callback):
+    """Keeps a run's evaluations by their steps, and stops at one that is `enough`."""
 
-    def __init__(self, target: float) -> None:
-        self.target, self.steps = target, math.inf
+    def __init__(self, enough: float) -> None:
+        self.enough = enough
+        self.by_steps: dict[int, float] = {}
 
     def on_evaluation(self, agent: Any, evaluation: Any) -> None:
-        if evaluation.mean_return >= self.target:
-            self.steps = min(self.steps, agent.steps)
+        self.by_steps[agent.steps] = evaluation.mean_return
+        if evaluation.mean_return >= self.enough:
             agent.stop()
 
 
-def steps_to(target: float, agent: Any, steps: int) -> float:
+def scores(agent: Any, steps: int, enough: float = math.inf) -> dict[int, float]:
     with agent:
-        agent.learn(steps, callbacks=(reaching := Reaching(target)))
-    return reaching.steps
+        agent.learn(steps, callbacks=(kept := Scores(enough)))
+    return kept.by_steps
 
 
-def trained(env: Any, seed: int, steps: int, path: Path, **settings: Any) -> float:
-    with acktr.ACKTR(env, seed=seed, **settings) as agent:
+def first(by_steps: dict[int, float], target: float) -> float:
+    return min((steps for steps, score in by_steps.items() if score >= target), default=math.inf)
+
+
+def save_trained(env: str, seed: int, steps: int, path: Path) -> None:
+    with acktr.ACKTR(env, seed=seed) as agent:
         agent.learn(steps).save(path)
-        return acktr.evaluate(agent, EPISODES).mean_return
 
 
 def swapped_cartpole() -> gymnasium.Env:
@@ -50,20 +54,29 @@ def swapped_cartpole() -> gymnasium.Env:
 def swap(seed: int, path: Path) -> Figures:
     """Return the steps until CartPole with its actions swapped scores 475."""
     steps, watched = 150_000, {"eval_every": 1024, "eval_episodes": 10}
-    trained("CartPole-v1", seed, steps, path)
-    return {
-        "fresh": steps_to(475, acktr.ACKTR(swapped_cartpole, seed=seed, **watched), steps),
-        "restart": steps_to(475, acktr.ACKTR.load(path, swapped_cartpole, restart=True, **watched), steps),
+    save_trained("CartPole-v1", seed, steps, path)
+    agents = {
+        "fresh": acktr.ACKTR(swapped_cartpole, seed=seed, **watched),
+        "restart": acktr.ACKTR.load(path, swapped_cartpole, restart=True, **watched),
     }
+    return {name: first(scores(agent, steps, 475), 475) for name, agent in agents.items()}
 
 
 def gravity(seed: int, path: Path) -> Figures:
-    """Return a fresh agent's final score with g = 12, and the steps in which one trained with g = 10 reaches it."""
-    steps, heavy = 500_000, {"env_kwargs": {"g": 12.0}}
-    target = trained("Pendulum-v1", seed, steps, path, **heavy)
-    trained("Pendulum-v1", seed, steps, path)
-    agent = acktr.ACKTR.load(path, restart=True, eval_every=10_000, eval_episodes=EPISODES, **heavy)
-    return {"fresh score": target, "fresh steps": steps, "restart steps": steps_to(target, agent, steps)}
+    """Return a fresh agent's final score with g = 12, and the steps in which one trained with g = 10 reaches it.
+
+    Both level off at the task's best score, where which is ahead is chance, so it also counts the steps to within 2%.
+    """
+    steps, heavy = 150_000, {"env_kwargs": {"g": 12.0}, "eval_every": 10_000, "eval_episodes": EPISODES}
+    fresh = scores(acktr.ACKTR("Pendulum-v1", seed=seed, **heavy), steps)
+    save_trained("Pendulum-v1", seed, steps, path)
+    restarted, target = scores(acktr.ACKTR.load(path, restart=True, **heavy), steps), fresh[max(fresh)]
+    return {
+        "fresh score": target,
+        "restart's steps to it": first(restarted, target),
+        "fresh steps to within 2%": first(fresh, target - 0.02 * abs(target)),
+        "restart's steps to within 2%": first(restarted, target - 0.02 * abs(target)),
+    }
 
 
 def balance(seen: np.ndarray) -> Any:
@@ -92,8 +105,8 @@ def imitation(env_id: str, expert: Callable[[np.ndarray], Any], seed: int, path:
             returns[episode], ended = returns[episode] + float(reward), terminated or truncated
     with acktr.ACKTR(env_id, seed=seed) as agent:
         cloned = acktr.evaluate(agent.imitate(np.array(seen), np.array(actions)), EPISODES).mean_return
-        later = acktr.evaluate(agent.learn(20_000), EPISODES).mean_return
-    return {"expert": returns[:EPISODES].mean(), "clone": cloned, "after 20k steps": later}
+        later = acktr.evaluate(agent.learn(100_000), EPISODES).mean_return
+    return {"expert": returns[:EPISODES].mean(), "clone": cloned, "after 100k steps": later}
 
 
 CASES: dict[str, Callable[[int, Path], Figures]] = {

@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import HealthCheck, settings
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
+    gc.set_threshold(20_000, 20, 50)  # tracing makes millions of objects, and collecting them took much of the time
     load_tensorflow()
     import tensorflow as tf
 

@@ -53,7 +53,9 @@ def test_a_changed_preset_is_noticed_even_in_a_setting_that_the_record_lacks():
     assert changed_since({"settings": settings}) == {"gamma": (0.5, 0.993), "async_critic": (False, True)}
 
 
-@pytest.mark.parametrize("page", ["docs/experiments.md", "docs/command-line.md", "docs/paper.md"])
+@pytest.mark.parametrize(
+    "page", ["docs/experiments.md", "docs/command-line.md", "docs/paper.md", "docs/replay.md", "docs/export.md"]
+)
 def test_the_commands_on_a_page_parse(page, monkeypatch):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
     commands = [shlex.split(line, comments=True) for line in "".join(blocks).splitlines() if line.startswith("acktr ")]

@@ -147,7 +147,7 @@ class Settings:
     target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critics'", above=0, high=1)
     pessimism: float = _setting(0.5, "replay", "0 for the two critics' mean, 1 for their minimum", low=0, high=1)
     target_std: float = _setting(0.22, "replay", "the entropy aimed at is a normal's with this σ", above=0, high=0.45)
-    final_target_std: float = _setting(0.12, "replay", "the same at the end of the plan", above=0, high=0.45)
+    final_target_std: float = _setting(0.1, "replay", "the same at the end of the plan", above=0, high=0.45)
     replay_stats_period: int = _setting(8, "replay", "steps between statistics", low=1)
 
     stats_decay: float = _setting(0.9, "curvature", "decay of the covariances' running averages", low=0, high=1)

@@ -44,7 +44,7 @@ def unpack_episodes(rows: np.ndarray, info_keys: Sequence[str]) -> tuple[Episode
     keys = (*info_keys, *SUCCESS_KEYS)
     return tuple(
         Episode(total, int(length), {k: x for k, x in zip(keys, values, strict=True) if not math.isnan(x)}, ended_at)
-        for total, length, ended_at, *values in rows.tolist()
+        for total, length, ended_at, *values in sorted(rows.tolist(), key=lambda row: row[2])
     )
 
 

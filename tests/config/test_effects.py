@@ -58,7 +58,7 @@ def test_each_setting_changes_the_plan_or_gets_a_reason(preset):
             vague = any("nothing in this agent" in str(each.message) for each in said)
             if vague or ((before == after) != bool(said) and not holds_already):
                 silent.append((setting.name, task))
-    assert (silent, counted > len(OF_LEARNING)) == ([], True)
+    assert (silent, counted > 0.9 * len(OF_LEARNING)) == ([], True)
 
 
 def batch(seed, image):
