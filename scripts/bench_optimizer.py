@@ -20,7 +20,7 @@ TASK_NAMES = ("autoencoder", "resnet", "transformer", "lstm")
 GRIDS = {
     "adamw": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
     "muon": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
-    "kfac": {"norm_constraint": (4e-5, 2.5), "damping": (0.001, 5)},
+    "kfac": {"damping": (0.01, 3), "norm_constraint": (0.001, 2.5)},  # its defaults
 }
 ONLY_A_RATE = {"learning_rate": 0.1}  # which K-FAC's tries have too
 Point = tuple[int, ...]
@@ -29,27 +29,39 @@ Rank = tuple[float, float]
 
 def settings_at(name: str, point: Point) -> dict[str, float]:
     pairs = zip(GRIDS[name].items(), point, strict=True)
-    chosen = {key: float(f"{centre * ratio**index:.2g}") for (key, (centre, ratio)), index in pairs}
-    return ONLY_A_RATE | chosen
+    chosen = {key: centre * ratio**index for (key, (centre, ratio)), index in pairs}
+    if name == "kfac":  # both settings are in the units of the loss, so the first axis scales both
+        chosen["norm_constraint"] *= chosen["damping"] / GRIDS[name]["damping"][0]
+    return ONLY_A_RATE | {key: float(f"{value:.2g}") for key, value in chosen.items()}
 
 
-def search(name: str, tries: int, rank: Callable[[dict[str, float], float], Rank]) -> dict[str, float]:
-    """Always try a neighbour of the best point so far, those along one axis first."""
-    ranks: dict[Point, Rank] = {}
-    best: Point = (0, 0)
-    moves = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
-    for _ in range(tries):
-        point = next(near for a, b in moves if (near := (best[0] + a, best[1] + b)) not in ranks)
-        ranks[point] = rank(settings_at(name, point), ranks.get(best, (math.inf,))[0])
-        best = min(ranks, key=ranks.__getitem__)
-        print(f"  tried {name} {settings_at(name, point)}: {ranks[point]}", flush=True)
-    if any(best[axis] in (min(tried), max(tried)) for axis, tried in enumerate(zip(*ranks, strict=True))):
-        print(f"  The best setting of {name} lies at the edge of its grid. Raise --tries.")
-    return settings_at(name, best)
+class Search:
+    """Always tries a neighbour of the best point so far, those along one axis first."""
+
+    def __init__(self, name: str, rank: Callable[[dict[str, float], float], Rank]) -> None:
+        self._name, self._rank = name, rank
+        self.ranks: dict[Point, Rank] = {}
+        self.best: Point = (0, 0)
+
+    @property
+    def is_at_edge(self) -> bool:
+        axes = zip(self.best, zip(*self.ranks, strict=True), strict=True)
+        return any(index in (min(tried), max(tried)) for index, tried in axes)
+
+    def try_another(self) -> None:
+        moves = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
+        point = next(near for a, b in moves if (near := (self.best[0] + a, self.best[1] + b)) not in self.ranks)
+        settings = settings_at(self._name, point)
+        self.ranks[point] = self._rank(settings, self.ranks.get(self.best, (math.inf,))[0])
+        self.best = min(self.ranks, key=self.ranks.__getitem__)
+        print(f"  tried {self._name} {settings}: {self.ranks[point]}", flush=True)
 
 
 def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
-    """AdamW is ranked by its lowest loss, and the others by their steps to that, and then by theirs."""
+    """AdamW is ranked by its lowest loss, and the others by their steps to that, and then by theirs.
+
+    While any best setting lies at the edge of its grid, all get another try.
+    """
     from common.optimizer_race import race
 
     lowest = []
@@ -59,11 +71,22 @@ def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
         return 0, lowest[-1]
 
     def rank(name: str, settings: dict[str, float], fewest: float) -> Rank:
-        curve = race(task, name, settings, TUNING_SEED, int(min(fewest, task.steps)), min(lowest))
-        return curve.reaching(min(lowest))[0], curve.lowest
+        curve = race(task, name, settings, TUNING_SEED, int(min(fewest, task.steps)), target)
+        return curve.reaching(target)[0], curve.lowest
 
-    chosen = {"adamw": search("adamw", tries, rank_adam)}
-    return chosen | {name: search(name, tries, functools.partial(rank, name)) for name in ("muon", "kfac")}
+    searches = {"adamw": Search("adamw", rank_adam)}
+    for _ in range(tries):
+        searches["adamw"].try_another()
+    target = min(lowest)  # fixed from here on, so that ranks stay comparable
+    searches |= {name: Search(name, functools.partial(rank, name)) for name in ("muon", "kfac")}
+    while True:
+        for search in searches.values():
+            while len(search.ranks) < tries:
+                search.try_another()
+        if not any(search.is_at_edge for search in searches.values()):
+            print(f"  Each optimiser had {tries} tries.")
+            return {name: settings_at(name, search.best) for name, search in searches.items()}
+        tries += 1
 
 
 def cell(values: Any, digits: int) -> str:
@@ -93,7 +116,7 @@ def report(title: str, task: Any, tries: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASK_NAMES, default=TASK_NAMES)
-    parser.add_argument("--tries", type=int, default=8)
+    parser.add_argument("--tries", type=int, default=8, help="the fewest for each optimiser")
     arguments = parser.parse_args()
     load_tensorflow()
     from common.optimizer_tasks import TASKS

@@ -63,20 +63,15 @@ def swap(seed: int, path: Path) -> Figures:
 
 
 def gravity(seed: int, path: Path) -> Figures:
-    """Return a fresh agent's final score with g = 12, and the steps in which one trained with g = 10 reaches it.
-
-    Both level off at the task's best score, where which is ahead is chance, so it also counts the steps to within 2%.
-    """
+    """Return scores with g = 12: a fresh agent's, and those of one that was trained with g = 10."""
     steps, heavy = 150_000, {"env_kwargs": {"g": 12.0}, "eval_every": 10_000, "eval_episodes": EPISODES}
     fresh = scores(acktr.ACKTR("Pendulum-v1", seed=seed, **heavy), steps)
     save_trained("Pendulum-v1", seed, steps, path)
     restarted, target = scores(acktr.ACKTR.load(path, restart=True, **heavy), steps), fresh[max(fresh)]
-    return {
-        "fresh score": target,
-        "restart's steps to it": first(restarted, target),
-        "fresh steps to within 2%": first(fresh, target - 0.02 * abs(target)),
-        "restart's steps to within 2%": first(restarted, target - 0.02 * abs(target)),
-    }
+    marks = [min(step for step in fresh if step >= mark) for mark in (10_000, 70_000, steps)]
+    curves = {"fresh": fresh, "restart": restarted}
+    figures = {f"{name} after {mark:,} steps": curve[mark] for name, curve in curves.items() for mark in marks}
+    return figures | {"restart's steps to its own seed's fresh score": first(restarted, target)}
 
 
 def balance(seen: np.ndarray) -> Any:
@@ -128,7 +123,7 @@ def main() -> None:
             rows = [CASES[case](seed, Path(folder) / "old.acktr") for seed in arguments.seeds]
         for name in rows[0]:
             each = [row[name] for row in rows]
-            print(f"{case}, {name}: {'; '.join(f'{x:,.0f}' for x in each)}. Mean {np.mean(each):,.0f}", flush=True)
+            print(f"{case}, {name}: {'; '.join(f'{x:,.1f}' for x in each)}. Mean {np.mean(each):,.1f}", flush=True)
 
 
 if __name__ == "__main__":
