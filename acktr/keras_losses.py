@@ -73,7 +73,7 @@ class WatchedLosses:
         loss: Any = losses.get(given)
         if (name := getattr(loss, "__name__", "")) in _FUNCTIONS and loss is getattr(losses, name):
             loss = _FUNCTIONS[name]()
-        if not isinstance(loss, tuple(_RULES)):
+        if not any(isinstance(loss, kind) for kind in _RULES):
             self._unknown.append(given)
             return given
         watched: Any = copy.copy(loss)

@@ -1,4 +1,4 @@
-"""Learns two tasks from other packages with the default settings, and prints each seed's figures.
+"""Learns two tasks from other packages, and prints each seed's figures.
 
 `maze` needs gymnasium-robotics, and `spread` needs mpe2.
 """
@@ -6,6 +6,7 @@
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -13,6 +14,8 @@ from acktr.cli.startup import load_tensorflow
 
 MAZE, SPREAD = "gymnasium_robotics:PointMaze_UMazeDense-v3", "mpe2:simple_spread_v4"
 EPISODES = 100
+# For episodes of 25 steps, in which most of an agent's reward is the others' doing. Chosen on seed 100.
+SPREAD_SETTINGS: dict[str, Any] = {"gamma": 0.9, "gae_lambda": 0.8, "rollout_steps": 100, "max_kl": 0.01}
 
 
 def maze(seed: int, steps: int) -> dict[str, float]:
@@ -31,12 +34,12 @@ def spread(seed: int, steps: int) -> dict[str, float]:
     """Return an agent's mean return under random play and after training, on the same episodes."""
     from acktr import ACKTR, evaluate
 
-    with ACKTR(SPREAD, seed=seed) as agent:
+    with ACKTR(SPREAD, seed=seed, **SPREAD_SETTINGS) as agent:
         untrained = evaluate(agent, EPISODES, deterministic=False).mean_return  # all actions are equally likely
         return {"random": untrained, "trained": evaluate(agent.learn(steps), EPISODES).mean_return}
 
 
-TASKS = {"maze": (maze, 200_000), "spread": (spread, 300_000)}
+TASKS = {"maze": (maze, 200_000), "spread": (spread, 600_000)}
 
 
 def main() -> None:

@@ -158,11 +158,8 @@ def interchangeable(first: Space, second: Space, with_bounds: bool) -> bool:
 
     if not isinstance(first, spaces.Dict | spaces.Tuple) or not isinstance(second, spaces.Dict | spaces.Tuple):
         return isinstance(first, _LEAVES) and isinstance(second, _LEAVES) and alike(first, second)
-    ours: dict[Any, Space]
-    theirs: dict[Any, Space]
-    ours, theirs = (
-        space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces)) for space in (first, second)
-    )
+    pairs: list[Any] = [s.items() if isinstance(s, spaces.Dict) else enumerate(s) for s in (first, second)]
+    ours, theirs = map(dict, pairs)
     same_keys = list(ours) == list(theirs) if with_bounds else ours.keys() == theirs.keys()
     same_kind = isinstance(first, spaces.Dict) == isinstance(second, spaces.Dict)
     return same_kind and same_keys and all(interchangeable(ours[key], theirs[key], with_bounds) for key in ours)
