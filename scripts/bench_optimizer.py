@@ -36,10 +36,10 @@ def settings_at(name: str, point: Point) -> dict[str, float]:
 
 
 class Search:
-    """Always tries a neighbour of the best point so far, those along one axis first."""
+    """Tries the grid's centre and `start`, then always a neighbour of the best point, those along one axis first."""
 
-    def __init__(self, name: str, rank: Callable[[dict[str, float], float], Rank]) -> None:
-        self._name, self._rank = name, rank
+    def __init__(self, name: str, rank: Callable[[dict[str, float], float], Rank], start: Point = (0, 0)) -> None:
+        self._name, self._rank, self._start = name, rank, start
         self.ranks: dict[Point, Rank] = {}
         self.best: Point = (0, 0)
 
@@ -49,8 +49,9 @@ class Search:
         return any(index in (min(tried), max(tried)) for index, tried in axes)
 
     def try_another(self) -> None:
-        moves = [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
-        point = next(near for a, b in moves if (near := (self.best[0] + a, self.best[1] + b)) not in self.ranks)
+        moves = [(-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
+        points: list[Point] = [self._start, (0, 0), *((self.best[0] + a, self.best[1] + b) for a, b in moves)]
+        point = next(point for point in points if point not in self.ranks)
         settings = settings_at(self._name, point)
         self.ranks[point] = self._rank(settings, self.ranks.get(self.best, (math.inf,))[0])
         self.best = min(self.ranks, key=self.ranks.__getitem__)
@@ -78,7 +79,10 @@ def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
     for _ in range(tries):
         searches["adamw"].try_another()
     target = min(lowest)  # fixed from here on, so that ranks stay comparable
-    searches |= {name: Search(name, functools.partial(rank, name)) for name in ("muon", "kfac")}
+    # As optimizer.md advises, K-FAC's defaults are also tried divided by the outputs that the loss averages.
+    divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0)
+    searches["muon"] = Search("muon", functools.partial(rank, "muon"))
+    searches["kfac"] = Search("kfac", functools.partial(rank, "kfac"), divided)
     while True:
         for search in searches.values():
             while len(search.ranks) < tries:
