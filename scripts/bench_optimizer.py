@@ -79,7 +79,7 @@ def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
     for _ in range(tries):
         searches["adamw"].try_another()
     target = min(lowest)  # fixed from here on, so that ranks stay comparable
-    # As optimizer.md advises, K-FAC's defaults are also tried divided by the outputs that the loss averages.
+    # K-FAC's defaults are also tried divided by the number of outputs that the loss averages.
     divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0)
     searches["muon"] = Search("muon", functools.partial(rank, "muon"))
     searches["kfac"] = Search("kfac", functools.partial(rank, "kfac"), divided)

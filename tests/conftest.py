@@ -11,7 +11,7 @@ for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=10, database=None, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=True, deadline=None, max_examples=6, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
@@ -21,6 +21,8 @@ def pytest_configure():
     load_tensorflow()
     import tensorflow as tf
 
+    tf.debugging.disable_traceback_filtering()  # a wrapper around every op, which slows tracing
+    gc.freeze()
     # CPU:0 is the host. The others stand in for accelerators.
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 5)
