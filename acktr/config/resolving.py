@@ -166,7 +166,7 @@ def _check_replay(s: Settings, task: Task) -> None:
     }
     for needed, is_missing in problems.items():
         if is_missing:
-            raise InputError(f"Learning from replay needs {needed}. The other presets learn on-policy, and do not.")
+            raise InputError(f"Learning from replay needs {needed}. The on-policy presets have no such limit.")
 
 
 def _replay_steps(s: Settings, task: Task, *, critic: bool = False) -> KfacSpec | FirstOrderSpec:
