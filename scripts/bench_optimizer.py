@@ -7,7 +7,7 @@ import argparse
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ from acktr.cli.startup import load_tensorflow
 
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
 TASK_NAMES = ("autoencoder", "resnet", "transformer", "lstm")
-# Two settings for each: where its grid is centred, and the ratio of neighbouring values.
+# For each setting, where its grid is centred, and the ratio of neighbouring values.
 GRIDS = {
     "adamw": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
     "muon": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
-    "kfac": {"damping": (0.01, 3), "norm_constraint": (0.001, 2.5)},  # its defaults
+    "kfac": {"damping": (0.01, 3), "norm_constraint": (0.001, 2.5), "output_damping": (0.01, 3)},
 }
+OUTPUT_DAMPED = (-2, 1, 2)  # a point of K-FAC's grid, whose centre is its defaults
 ONLY_A_RATE = {"learning_rate": 0.1}  # which K-FAC's tries have too
 Point = tuple[int, ...]
 Rank = tuple[float, float]
@@ -30,28 +31,37 @@ Rank = tuple[float, float]
 def settings_at(name: str, point: Point) -> dict[str, float]:
     pairs = zip(GRIDS[name].items(), point, strict=True)
     chosen = {key: centre * ratio**index for (key, (centre, ratio)), index in pairs}
-    if name == "kfac":  # both settings are in the units of the loss, so the first axis scales both
-        chosen["norm_constraint"] *= chosen["damping"] / GRIDS[name]["damping"][0]
+    if name == "kfac":  # all are in the units of the loss, so the first axis scales all. The third begins at "off".
+        scale = chosen["damping"] / GRIDS[name]["damping"][0]
+        chosen["norm_constraint"] *= scale
+        chosen["output_damping"] *= scale * bool(point[2])
     return ONLY_A_RATE | {key: float(f"{value:.2g}") for key, value in chosen.items()}
 
 
 class Search:
-    """Tries the grid's centre and `start`, then always a neighbour of the best point, those along one axis first."""
+    """Tries `starts` and the grid's centre, then always a neighbour of the best point, those along one axis first."""
 
-    def __init__(self, name: str, rank: Callable[[dict[str, float], float], Rank], start: Point = (0, 0)) -> None:
-        self._name, self._rank, self._start = name, rank, start
+    def __init__(
+        self, name: str, rank: Callable[[dict[str, float], float], Rank], starts: Sequence[Point] = ()
+    ) -> None:
+        self._name, self._rank = name, rank
         self.ranks: dict[Point, Rank] = {}
-        self.best: Point = (0, 0)
+        self.best: Point = (0,) * len(GRIDS[name])
+        self._starts = [*starts, self.best]
 
     @property
     def is_at_edge(self) -> bool:
-        axes = zip(self.best, zip(*self.ranks, strict=True), strict=True)
-        return any(index in (min(tried), max(tried)) for index, tried in axes)
+        """A setting that is off has no lower value to try."""
+        values = map(settings_at(self._name, self.best).get, GRIDS[self._name])
+        axes = zip(self.best, zip(*self.ranks, strict=True), values, strict=True)
+        return any(index == max(tried) or (index == min(tried) and value) for index, tried, value in axes)
 
     def try_another(self) -> None:
-        moves = [(-1, 0), (1, 0), (0, -1), (0, 1), *itertools.product((-1, 1, -2, 2), repeat=2)]
-        points: list[Point] = [self._start, (0, 0), *((self.best[0] + a, self.best[1] + b) for a, b in moves)]
-        point = next(point for point in points if point not in self.ranks)
+        size = len(self.best)
+        moves = [sign * axis for axis in np.eye(size, dtype=int) for sign in (-1, 1)]
+        moves += [np.pad(move, (0, size - 2)) for move in itertools.product((-1, 1, -2, 2), repeat=2)]
+        points = [*self._starts, *(tuple((move + self.best).tolist()) for move in moves)]
+        point = next(point for point in points if point not in self.ranks and min(point[2:], default=0) >= 0)
         settings = settings_at(self._name, point)
         self.ranks[point] = self._rank(settings, self.ranks.get(self.best, (math.inf,))[0])
         self.best = min(self.ranks, key=self.ranks.__getitem__)
@@ -80,9 +90,9 @@ def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
         searches["adamw"].try_another()
     target = min(lowest)  # fixed from here on, so that ranks stay comparable
     # K-FAC's defaults are also tried divided by the number of outputs that the loss averages.
-    divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0)
+    divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0, 0)
     searches["muon"] = Search("muon", functools.partial(rank, "muon"))
-    searches["kfac"] = Search("kfac", functools.partial(rank, "kfac"), divided)
+    searches["kfac"] = Search("kfac", functools.partial(rank, "kfac"), [divided, OUTPUT_DAMPED])
     while True:
         for search in searches.values():
             while len(search.ranks) < tries:

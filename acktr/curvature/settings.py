@@ -18,7 +18,7 @@ _WHOLE = ("a whole number from 0 up", lambda x: x >= 0 and x == int(x))
 _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     **dict.fromkeys(("damping", "cold_max_norm", "qmodel_rescale"), _POSITIVE),
     **dict.fromkeys(("learning_rate", "norm_constraint", "cold_learning_rate"), _NOT_NEGATIVE),
-    **dict.fromkeys(("weight_decay", "l2_coefficient"), _NOT_NEGATIVE),
+    **dict.fromkeys(("weight_decay", "l2_coefficient", "output_damping"), _NOT_NEGATIVE),
     **dict.fromkeys(("refresh_period", "stats_period", "micro_batches", "max_factor_size"), _COUNT),
     **dict.fromkeys(("stats_examples", "conv_stats_examples"), _COUNT),
     **dict.fromkeys(("cold_steps", "seed"), _WHOLE),
@@ -54,6 +54,7 @@ class KfacSettings:
     norm_constraint: Schedule | None = 1e-3
     stats_decay: float | None = None
     momentum_type: str = "regular"
+    output_damping: float = 0.0
     damping_mode: str = "exact"
     estimation_mode: str = "sampled"
     approximations: Mapping[str, str] | None = None

@@ -51,6 +51,7 @@ class Block:
     num_uses: int = 1
     rows: int = 0  # that the kernel was multiplied with in the first statistics
     swapped: tuple[int, int] | None = None  # the kernel's last two axes, if they are outputs × inputs
+    output_damping: float = 0.0  # added to the last factor, which is the output side's
 
     @property
     def corrected(self) -> str:
@@ -83,15 +84,16 @@ class Block:
 
     def damped_values(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool) -> tf.Tensor:
         """Return the damped block's eigenvalues, in the shape of the stacked variables."""
+        *inputs, outputs = (basis[f"{factor.name}.values"] for factor in self.factors)
         if self.corrected in basis:
             values = tf.reshape(basis[self.corrected], self.shape)
+            if self.output_damping:
+                values += _outer_product([*inputs, self.output_damping * tf.ones_like(outputs)])
             return tf.maximum(values + damping, np.finfo(values.dtype.as_numpy_dtype).eps * tf.reduce_max(values))
-        spectra = [basis[f"{factor.name}.values"] for factor in self.factors]
+        spectra = [*inputs, outputs + self.output_damping if self.output_damping else outputs]
         if factored:
             spectra = [values + share for values, share in zip(spectra, damping_shares(spectra, damping), strict=True)]
-        product = spectra[0]
-        for values in spectra[1:]:
-            product = product[..., None] * (values if values.shape.rank == 1 else values[:, None])
+        product = _outer_product(spectra)
         damped = product if factored else product + damping
         if all(factor.diagonal for factor in self.factors):
             return damped
@@ -129,6 +131,13 @@ class Block:
         if self.swapped:
             parts[0] = tf.linalg.matrix_transpose(tf.reshape(parts[0], [-1, *self.swapped[::-1]]))
         return [tf.reshape(part, vector.shape) for part, vector in zip(parts, like, strict=True)]
+
+
+def _outer_product(spectra: Sequence[tf.Tensor]) -> tf.Tensor:
+    product = spectra[0]
+    for values in spectra[1:]:
+        product = product[..., None] * (values if values.shape.rank == 1 else values[:, None])
+    return product
 
 
 def damping_shares(spectra: Sequence[tf.Tensor], damping: tf.Tensor) -> list[tf.Tensor]:

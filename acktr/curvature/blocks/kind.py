@@ -61,7 +61,8 @@ class Kind:
         self.layer, self.plan, self.settings = layer, plan, plan.settings
         indices = tuple(plan.index[key_of(variable)] for variable in layer.variables)
         op_type = layer.towers[0][0].outputs.op.type if layer.towers[0] else ""
-        self.bare = Block(indices, (), layer.kind, layer.approximation, layer.reason, op_type, layer.num_uses)
+        described = (layer.kind, layer.approximation, layer.reason, op_type, layer.num_uses)
+        self.bare = Block(indices, (), *described, output_damping=plan.settings.output_damping)
 
     @classmethod
     def match(cls, op: tf.Operation, operand: Operand, batch_size: int | None) -> Any:

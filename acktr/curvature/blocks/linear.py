@@ -77,7 +77,8 @@ class Linear(Kind):
             self.plan.corrections[kernel.corrected] = (self.layer, partial(self._corrected_values, kernel))
         if own_bias:
             approximation = "diagonal" if diagonal_out else "full"
-            yield Block(block.variables[1:], (output,), "bias", approximation, "", block.op_type, block.num_uses)
+            described = ("bias", approximation, "", block.op_type, block.num_uses)
+            yield Block(block.variables[1:], (output,), *described, output_damping=block.output_damping)
 
     def _affordable(self) -> tuple[Block, bool, bool, int]:
         """Return the block within max_factor_size, whether A and G are diagonal, and the channels if A is split."""

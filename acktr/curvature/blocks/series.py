@@ -34,6 +34,7 @@ class SeriesBlock(Block):
 
     def derive(self, statistics: Arrays, basis: Arrays, damping: float, eigh: Eigensolver) -> Arrays:
         spectra = [basis[f"{factor.name}.values"].astype(np.float64) for factor in self.factors]
+        spectra[1] += self.output_damping
         ratio = np.sqrt(spectra[0].mean() / spectra[1].mean()) if all(values.any() for values in spectra) else 1.0
         shares = np.sqrt(damping) * np.array([ratio, 1 / ratio])
         derived, sides = {}, []
