@@ -132,7 +132,7 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
     critic = replace(
         network, value_gain=s.value_gain, trunk=network.trunk and own, joining=None if network.trunk else own
     )
-    twins = tuple(replace(critic, name=name) for name in ("critic", "twin"))
+    twins = tuple(replace(critic, name=name, value_spread=True) for name in ("critic", "twin"))
     source = MemorySpec(
         capacity=s.memory_size,
         batch_size=s.num_envs * s.rollout_steps,

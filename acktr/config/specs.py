@@ -39,6 +39,7 @@ class NetworkSpec:
     lstm_size: int
     policy_gain: float | None = None
     value_gain: float | None = None
+    value_spread: bool = False  # whether the value head also predicts how far off it will be
     initial_log_std: float | None = None
 
 

@@ -45,6 +45,8 @@ def imitate(policy: Policy, observations: Any, actions: Any, masks: Any, steps: 
     for _ in range(steps):
         optimizer.step(examples.map(operator.itemgetter(rng.choice(count, size, False))))
         network.constrain()
+        if policy.is_squashed:  # as replay will, which would otherwise bend the clone at its first step
+            network.renormalize()
         if network.log_std is not None:
             network.log_std.assign(tf.maximum(network.log_std, _LEAST_LOG_STD))
     if optimizer.skipped_steps > steps // 2:

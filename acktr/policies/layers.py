@@ -33,10 +33,19 @@ class Dense(keras.layers.Dense):
     def __init__(self, units: int, gain: float, initializer: str, rng: np.random.Generator, name: str) -> None:
         kernel = orthogonal(gain, rng) if initializer == "orthogonal" else _columns(gain, rng)
         super().__init__(units, kernel_initializer=kernel, name=name, dtype="float32")
+        self._gain = gain
 
     def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
         kernel, bias = next(weights), next(weights)
         return lambda x: x @ kernel + bias
+
+    def renormalize(self) -> None:
+        """Give each unit's weights, with its bias, the usual length of an orthogonal kernel's column."""
+        inputs, units = self.kernel.shape
+        length = self._gain * math.sqrt(min(inputs, units) / units)
+        scale = length * tf.math.rsqrt(tf.reduce_sum(tf.square(self.kernel), 0) + tf.square(self.bias) + _EPSILON)
+        self.kernel.assign(self.kernel * scale)
+        self.bias.assign(self.bias * scale)
 
 
 class Activation:

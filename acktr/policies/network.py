@@ -1,6 +1,7 @@
 """A trunk, an optional LSTM, and a policy head, a value head or both."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.config.specs import NetworkSpec
-from acktr.policies.layers import Dense
+from acktr.policies.layers import Dense, RmsNorm
 from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, FeatureMaps
 
 
@@ -17,6 +18,7 @@ class Heads(NamedTuple):
     outputs: Any  # [..., logits and means], or None without a policy head
     values: Any  # [...], or None without a value head
     maps: Any = None  # the convolutions' outputs, where they are worth keeping for the update
+    spreads: Any = None  # [...], the value head's second output, if it has one
 
 
 class Network:
@@ -31,7 +33,8 @@ class Network:
         layer = functools.partial(Dense, initializer=spec.initializer, rng=rng)
         self.gates = layer(4 * spec.lstm_size, 1.0, name=f"{spec.name}_lstm") if spec.lstm_size else None
         self.policy_head = None if spec.policy_gain is None else layer(outputs, spec.policy_gain, name="policy")
-        self.value_head = None if spec.value_gain is None else layer(1, spec.value_gain, name="value")
+        width = 1 + spec.value_spread
+        self.value_head = None if spec.value_gain is None else layer(width, spec.value_gain, name="value")
         self.log_std = None
         if spec.initial_log_std is not None:
             self.log_std = keras.Variable(np.full(reals, spec.initial_log_std), dtype="float32", name="log_std")
@@ -56,6 +59,12 @@ class Network:
         for variable in self.trainable_variables if isinstance(self.trunk, CustomTrunk) else ():
             if variable.constraint is not None:
                 variable.assign(variable.constraint(variable))
+
+    def renormalize(self) -> None:
+        """Hold the weights of normalised layers at one length. Nothing else keeps them from growing without end."""
+        for layer, following in itertools.pairwise(self.trunk.layers):
+            if isinstance(layer, Dense) and isinstance(following, RmsNorm):
+                layer.renormalize()
 
     def step(
         self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None, known: FeatureMaps | None = None
@@ -89,4 +98,7 @@ class Network:
 
     def _heads(self, hidden: tf.Tensor) -> Heads:
         outputs = None if self.policy_head is None else self.policy_head(hidden)
+        if self.value_head is not None and self.value_head.units == 2:
+            values, spreads = tf.unstack(self.value_head(hidden), axis=-1)
+            return Heads(outputs, values, spreads=spreads)
         return Heads(outputs, None if self.value_head is None else tf.squeeze(self.value_head(hidden), -1))

@@ -90,7 +90,7 @@ def aiming():
 
 
 def cue_network():
-    inputs = {"cue": keras.Input((2,)), "picture": keras.Input((8, 8, 1))}
+    inputs = {"cue": keras.Input((2,), name="cue"), "picture": keras.Input((8, 8, 1), name="picture")}
     joined = keras.layers.Concatenate()([inputs["cue"], keras.layers.Flatten()(inputs["picture"])])
     return keras.Model(inputs, keras.layers.Dense(8, "tanh")(joined))
 
@@ -107,14 +107,29 @@ def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options,
 def test_the_critics_learn_the_discounted_return_from_batches_of_ones_own(truncated, value):
     box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
     ends, seen = np.tile([[False], [True]], (8, 2)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
-    options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 1600}
+    options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 3200}
     agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
     flags = {"terminated": ends & (not truncated), "truncated": ends & truncated, "rewards": np.ones((16, 2))}
-    for _ in range(50):
+    for _ in range(100):
         agent.update(
             Batch(observations=seen, next_observations=zeros + 1, actions=rng.uniform(-1, 1, zeros.shape), **flags)
         )
     assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.05)
+
+
+def test_the_critics_learn_the_mean_of_a_skewed_reward_beside_a_certain_one_with_units_of_one_length():
+    box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0], [1.0]]], (16, 1, 1))
+    rewards = np.stack([np.ones(16), np.arange(16) % 4 == 0], 1) * [1, 8]
+    options = {"steps_per_update": 4, "total_steps": 16_000, "replay_examples": 128}
+    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
+    same = {"rewards": rewards, "terminated": np.ones((16, 2), bool), "truncated": np.zeros((16, 2), bool)}
+    for _ in range(200):
+        agent.update(Batch(observations=seen, next_observations=seen, actions=rng.uniform(-1, 1, seen.shape), **same))
+    certain, skewed = agent.inspect(seen[0]).values
+    assert certain == pytest.approx(1, abs=0.02)
+    assert skewed == pytest.approx(2, abs=0.4)  # its median is 0
+    kernel, bias = agent.get_weights()[4:6]  # the first critic's, eight steps after they were last scaled
+    np.testing.assert_allclose(np.linalg.norm([*kernel, bias], axis=0), np.sqrt(2 * 2 / 16), rtol=0.3)
 
 
 def short_pendulum():

@@ -1,4 +1,9 @@
-"""Two Q critics, fitted in one step to soft n-step returns."""
+"""Two Q critics, fitted in one step to soft n-step returns.
+
+Each predicts a normal distribution of its target. A few targets, such as those just before a fall, are far less certain
+than the rest. Under a plain squared error their noise drowns the small differences between actions, which are all
+that the actor needs.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +20,10 @@ from acktr.learning.losses import Terms
 from acktr.learning.optimizers import build_optimizer
 from acktr.learning.progress import Progress
 from acktr.policies import squashed
+from acktr.policies.network import Heads
 from acktr.policies.policy import Policy
+
+_LEAST_SPREAD = 0.02  # in the units of the scaled returns, whose deviation is 1
 
 
 class Transitions(NamedTuple):
@@ -50,9 +58,7 @@ class TwinCritic:
         self._trailing = [tf.convert_to_tensor(variable) for variable in self._variables]
 
     def values(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> list[tf.Tensor]:
-        has_vector = bool(self._policy.observations.features)
-        joined = [tf.concat([*inputs[:has_vector], actions], 1), *inputs[has_vector:]]
-        return [network.step(joined, None)[0].values for network in self.networks]
+        return [heads.values for heads in self._heads(inputs, actions)]
 
     def value(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
         """Return the two critics' mean, moved towards their minimum by `pessimism`."""
@@ -76,8 +82,15 @@ class TwinCritic:
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self._trailing = [tf.constant(state[f"target_weights/{index}"]) for index in range(len(self._variables))]
 
+    def _heads(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> list[Heads]:
+        has_vector = bool(self._policy.observations.features)
+        joined = [tf.concat([*inputs[:has_vector], actions], 1), *inputs[has_vector:]]
+        return [network.step(joined, None)[0] for network in self.networks]
+
     def _trace_targets(self, trailing: list[tf.Tensor], given: Transitions, temperature: tf.Tensor) -> Any:
         steps = given.rewards.shape[0] // self._plan.source.examples
+        for network in self._policy.networks:  # here, since a call of its own would cost more than the arithmetic
+            network.renormalize()
         share = 1 - (1 - self._plan.target_rate) ** steps
         trailing = [old + share * (new - old) for old, new in zip(trailing, self._variables, strict=True)]
         outputs = self._policy.networks[0].step(given.last_inputs, None)[0].outputs
@@ -89,8 +102,12 @@ class TwinCritic:
         return trailing, [tf.nest.pack_sequence_as(whole, list(part)) for part in parts]
 
     def _objective(self, inputs: list[tf.Tensor], actions: tf.Tensor, targets: tf.Tensor) -> Terms:
-        """Half of each critic's mean squared error, with the Fisher of a unit normal around each."""
-        values = tf.stack(self.values(inputs, actions), 1)
-        error = tf.reduce_mean(tf.square(values - targets[:, None]))
+        """The sum of the critics' mean negative log-likelihoods, without its constant."""
+        heads = self._heads(inputs, actions)
+        values = tf.stack([each.values for each in heads], 1)
+        spreads = _LEAST_SPREAD + tf.exp(tf.stack([each.spreads for each in heads], 1) - 1)
+        errors = values - targets[:, None]
+        loss = tf.reduce_mean(tf.square(errors / spreads) + 2 * tf.math.log(spreads))
         penalties = [penalty for network in self.networks for penalty in network.penalties()]
-        return Terms(error, [kfac.Normal(values)], {}).penalized(penalties)
+        terms = Terms(loss, [kfac.Normal(values, spreads)], {"squared_error": tf.reduce_mean(tf.square(errors))})
+        return terms.penalized(penalties)

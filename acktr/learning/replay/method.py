@@ -161,7 +161,7 @@ def _figures(actor: list[StepReport], critic: list[StepReport], fresh: float) ->
 
     return Figures(
         policy_loss=mean([step.loss for step in actor]),
-        value_loss=mean([step.loss for step in critic]),
+        value_loss=mean([float(step.aux["squared_error"]) for step in critic]),
         entropy=mean([float(step.aux["entropy"]) for step in actor]),
         predicted_kl=mean([step.kl for step in actor]) / fresh**2,
         measured_kl=math.nan,
