@@ -19,7 +19,8 @@ from acktr.policies import squashed
 from common.dense import flat
 from common.toy_envs import Bandit
 
-SMALL = {"preset": "replay", "hidden_sizes": [16], "replay_examples": 32, "warmup_steps": 64, "num_envs": 2}
+SIZES = {"hidden_sizes": [16], "critic_hidden_sizes": [16]}
+SMALL = {"preset": "replay", "replay_examples": 32, "warmup_steps": 64, "num_envs": 2} | SIZES
 
 
 def walk(rng, start, length, size):
@@ -97,7 +98,7 @@ def cue_network():
 
 @pytest.mark.parametrize("options", [{"optimizer": "adam", "adam_learning_rate": 0.01}, {"network": cue_network}])
 def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options, tmp_path):
-    with ACKTR(aiming, **SMALL | {"steps_per_update": 4, "critic_hidden_sizes": [16]} | options) as agent:
+    with ACKTR(aiming, **SMALL | {"steps_per_update": 4} | options) as agent:
         score = evaluate(agent.learn(2400), 10).mean_return
     agent.save(tmp_path / "agent")
     assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35

@@ -2,7 +2,7 @@
 
 Each predicts a normal distribution of its target. A few targets, such as those just before a fall, are far less certain
 than the rest. Under a plain squared error their noise drowns the small differences between actions, which are all
-that the actor needs.
+that the actor needs. Under the plain likelihood they are hardly learnt. So an error counts by 1/σ, between the two.
 """
 
 from collections.abc import Mapping, Sequence
@@ -102,12 +102,13 @@ class TwinCritic:
         return trailing, [tf.nest.pack_sequence_as(whole, list(part)) for part in parts]
 
     def _objective(self, inputs: list[tf.Tensor], actions: tf.Tensor, targets: tf.Tensor) -> Terms:
-        """The sum of the critics' mean negative log-likelihoods, without its constant."""
+        """The critics' negative log-likelihoods, each weighted by its σ, and the Fisher with the same weights."""
         heads = self._heads(inputs, actions)
         values = tf.stack([each.values for each in heads], 1)
         spreads = _LEAST_SPREAD + tf.exp(tf.stack([each.spreads for each in heads], 1) - 1)
         errors = values - targets[:, None]
-        loss = tf.reduce_mean(tf.square(errors / spreads) + 2 * tf.math.log(spreads))
+        weights = tf.stop_gradient(spreads / tf.reduce_mean(spreads))
+        loss = tf.reduce_mean(weights * (tf.square(errors / spreads) + 2 * tf.math.log(spreads)))
+        fisher = kfac.Normal(values, spreads / tf.sqrt(weights))
         penalties = [penalty for network in self.networks for penalty in network.penalties()]
-        terms = Terms(loss, [kfac.Normal(values, spreads)], {"squared_error": tf.reduce_mean(tf.square(errors))})
-        return terms.penalized(penalties)
+        return Terms(loss, [fisher], {"squared_error": tf.reduce_mean(tf.square(errors))}).penalized(penalties)
