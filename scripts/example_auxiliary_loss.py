@@ -20,6 +20,7 @@ class Reconstructing(keras.Model):
 
 
 def main() -> float:
+    keras.utils.set_random_seed(0)  # The agent's seed reaches only the layers that are made while it calls `network`.
     trunk = Reconstructing()
     with acktr.ACKTR("CartPole-v1", network=lambda: trunk, shared_trunk=True) as agent:
         agent.learn(20_000)
