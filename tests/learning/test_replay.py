@@ -109,13 +109,14 @@ def test_the_critics_learn_the_discounted_return_from_batches_of_ones_own(trunca
     box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
     ends, seen = np.tile([[False], [True]], (8, 2)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
     options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 3200}
+    options["critic_hidden_sizes"] = [64, 64]  # a narrow critic can drift, as docs/replay.md says
     agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
     flags = {"terminated": ends & (not truncated), "truncated": ends & truncated, "rewards": np.ones((16, 2))}
     for _ in range(100):
         agent.update(
             Batch(observations=seen, next_observations=zeros + 1, actions=rng.uniform(-1, 1, zeros.shape), **flags)
         )
-    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.05)
+    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.01)
 
 
 def test_the_critics_learn_the_mean_of_a_skewed_reward_beside_a_certain_one_with_units_of_one_length():
