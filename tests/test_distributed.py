@@ -177,7 +177,7 @@ def test_two_workers_solve_cartpole_with_identical_weights(tmp_path, isolated):
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(victim, tmp_path, isolated):
-    run, options = tmp_path / "run", ["--strategy", "multi-worker", "--peer-timeout", 30]
+    run, options = tmp_path / "run", ["--strategy", "multi-worker", "--peer-timeout", 15]
     train = [
         "-m",
         "acktr",

@@ -29,7 +29,8 @@ def mixed(outputs):
 def check(function, variables, x, expected_blocks, keep=lambda fisher: fisher, **settings):
     gradient, step, optimizer = solved(lambda _, x: function(x), variables, x, **{"strict": True, **settings})
     assert blocks_of(optimizer) == expected_blocks
-    assert_solves(keep(normal_fisher(lambda: function(tf.constant(x)), variables, len(x))), gradient, step)
+    outputs = tf.function(lambda: function(tf.constant(x)), autograph=False)  # it is called twice for each weight
+    assert_solves(keep(normal_fisher(outputs, variables, len(x))), gradient, step)
     return optimizer
 
 
