@@ -15,7 +15,7 @@ _ON_POLICY = {
     **dict.fromkeys(("gae_lambda", "normalize_advantages", "critic_target"), "see return_steps"),
     **dict.fromkeys(("entropy_coef", "entropy_decay", "initial_log_std"), "target_std sets the exploration"),
     **dict.fromkeys(("kl_limit", "target_kl"), "max_kl alone bounds the steps"),
-    **dict.fromkeys(("value_coef", "value_fisher", "critic_l2", "critic_extra_inputs"), "the critics' loss is fixed"),
+    **dict.fromkeys(("value_coef", "value_fisher", "critic_l2", "critic_extra_inputs"), "the critic's loss is fixed"),
     **dict.fromkeys(("critic_steps", "critic_cold_steps"), "see steps_per_update"),
     **dict.fromkeys(("critic_stats_period", "critic_stats_decay"), "see replay_stats_period and stats_decay"),
 }
@@ -44,6 +44,8 @@ def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
         yield f"it is for learning on-policy. From replay, {_ON_POLICY[name]}"
     if not s.replay and name in {each.name for each in fields(s) if each.metadata["group"] == "replay"}:
         yield "it is for learning from replay. See the preset replay"
+    if name == "pessimism":
+        yield "there is one critic. See caution, or turn twin_critic on"
     if name == "initial_log_std" and not task.reals:
         yield "no action is continuous"
     if of_critic and s.shared_trunk:

@@ -20,7 +20,7 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     """`features` and `pixels` count one encoded observation's vector and image elements."""
     s, filters = settings, settings.conv_filters if pixels else (0,)
     trunks = [s.hidden_sizes] if s.shared_trunk else [s.hidden_sizes, s.critic_hidden_sizes or s.hidden_sizes]
-    trunks += trunks[-1:] * s.replay
+    trunks += trunks[-1:] * (s.replay and s.twin_critic)
     lstm = [4 * s.lstm_size] if s.lstm_size else []
     widths = [[features + pixels * filters[-1] // 512, *hidden, *lstm, outputs] for hidden in trunks]
     shared = sum(16 * a * b for a, b in itertools.pairwise(filters)) + 4 * s.lstm_size**2

@@ -16,13 +16,13 @@ from acktr.config.specs import (
     MemorySpec,
     NetworkSpec,
     Plan,
+    QCriticSpec,
     ReplayPlan,
     ReturnsSpec,
     RolloutSpec,
     SoftActorSpec,
     Task,
     TrunkSpec,
-    TwinCriticSpec,
     ValueLossSpec,
 )
 from acktr.errors import InputError
@@ -31,7 +31,7 @@ _READ_ELSEWHERE = ("run", "environment")  # groups of settings
 _CHEAP_FACTOR = 512  # the widest whose decomposition is affordable at every update
 _WIDEST_OBSERVATION = 1024  # that gets a full covariance. Merely measuring a wider one costs more than the rest.
 _WIDEST_FACTOR = 4096
-_MOST_STEPS_TOGETHER = 8  # of the critics from replay, whose targets come from the same weights
+_MOST_STEPS_TOGETHER = 8  # of the critic from replay, whose targets come from the same weights
 _LEAST_REMAINING = 0.1
 
 
@@ -132,7 +132,7 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
     critic = replace(
         network, value_gain=s.value_gain, trunk=network.trunk and own, joining=None if network.trunk else own
     )
-    twins = tuple(replace(critic, name=name, value_spread=True) for name in ("critic", "twin"))
+    critics = tuple(replace(critic, name=name, value_spread=True) for name in ("critic", "twin")[: 1 + s.twin_critic])
     source = MemorySpec(
         capacity=s.memory_size,
         batch_size=s.num_envs * s.rollout_steps,
@@ -141,14 +141,16 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
         usual_steps=min(max(round(s.num_envs * s.rollout_steps / s.steps_per_update), 1), _MOST_STEPS_TOGETHER),
         examples=s.replay_examples,
         return_steps=s.return_steps,
+        recency=s.recency,
     )
     return ReplayPlan(
         actor=SoftActorSpec(network=replace(network, policy_gain=s.policy_gain), optimizer=_replay_steps(s, task)),
-        critic=TwinCriticSpec(networks=twins, optimizer=_replay_steps(s, task, critic=True)),
+        critic=QCriticSpec(networks=critics, optimizer=_replay_steps(s, task, critic=True)),
         source=source,
         actor_period=s.actor_period,
         target_rate=s.target_rate,
-        pessimism=s.pessimism,
+        caution=s.caution,
+        pessimism=s.pessimism if s.twin_critic else 0.0,
         target_stds=(s.target_std, s.final_target_std),
         # Centred images are part of the networks, and change while the environments step.
         in_background=not (task.eight_bit_images and s.center_pixels) and s.async_critic,
@@ -160,7 +162,7 @@ def _check_replay(s: Settings, task: Task) -> None:
     problems = {
         "actions that are all continuous and bounded": not task.bounded_reals,
         "a network with no LSTM. Set lstm_size to 0": s.lstm_size,
-        "an actor and critics that are apart. Turn shared_trunk off": s.shared_trunk,
+        "an actor and a critic that are apart. Turn shared_trunk off": s.shared_trunk,
         "a single device, with no tf.distribute strategy": task.distributed,
         f"a memory_size of at least twice warmup_steps ({s.warmup_steps:,})": s.memory_size < 2 * s.warmup_steps,
     }
@@ -170,7 +172,7 @@ def _check_replay(s: Settings, task: Task) -> None:
 
 
 def _replay_steps(s: Settings, task: Task, *, critic: bool = False) -> KfacSpec | FirstOrderSpec:
-    """The critics' steps shorten with the actor's, and both keep a tenth of their length to the end."""
+    """The critic's steps shorten with the actor's, and both keep a tenth of their length to the end."""
     kind = s.critic_optimizer if critic and s.critic_optimizer != "same" else s.optimizer
     if kind != "kfac":
         return replace(_first_order(s, kind, s.learning_rate_decay), least_remaining=_LEAST_REMAINING)

@@ -140,11 +140,14 @@ class Settings:
     replay: bool = _setting(False, "replay", "learn from a memory of past steps; start from the replay preset")
     memory_size: int = _setting(1_000_000, "replay", "the observations that the memory holds", low=2)
     warmup_steps: int = _setting(5000, "replay", "steps in the memory before learning begins", low=1)
-    steps_per_update: float = _setting(16.0, "replay", "steps of the environments for each of the critics", above=0)
+    steps_per_update: float = _setting(16.0, "replay", "steps of the environments for each of the critic", above=0)
     replay_examples: int = _setting(256, "replay", "samples from the memory in each step", low=1)
-    actor_period: int = _setting(2, "replay", "steps of the critics for each of the actor", low=1)
+    actor_period: int = _setting(2, "replay", "steps of the critic for each of the actor", low=1)
     return_steps: int = _setting(2, "replay", "rewards that a target sums before it bootstraps", low=1, high=1000)
-    target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critics'", above=0, high=1)
+    target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critic's", above=0, high=1)
+    recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the memory to this power", low=1)
+    caution: float = _setting(0.0, "replay", "take this many of the critic's predicted σ off its value", low=0)
+    twin_critic: bool = _setting(True, "replay", "fit two critics, at nearly twice the cost")
     pessimism: float = _setting(0.5, "replay", "0 for the two critics' mean, 1 for their minimum", low=0, high=1)
     target_std: float = _setting(0.22, "replay", "the entropy aimed at is a normal's with this σ", above=0, high=0.45)
     final_target_std: float = _setting(0.1, "replay", "the same at the end of the plan", above=0, high=0.45)
@@ -196,7 +199,7 @@ FIXED_SETTINGS = (
     *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
-    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers"),
+    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic"),
 )
 
 

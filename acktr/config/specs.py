@@ -144,9 +144,10 @@ class MemorySpec:
     batch_size: int  # of the steps that arrive together
     warmup_steps: int
     steps_per_update: float
-    usual_steps: int  # of the critics, that are taken together
+    usual_steps: int  # of the critic, that are taken together
     examples: int  # in each step
     return_steps: int
+    recency: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +157,7 @@ class SoftActorSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwinCriticSpec:
+class QCriticSpec:
     networks: tuple[NetworkSpec, ...]
     optimizer: KfacSpec | FirstOrderSpec
 
@@ -166,11 +167,12 @@ class ReplayPlan:
     spaces: Mapping[str, object]
     seed: int
     actor: SoftActorSpec
-    critic: TwinCriticSpec
+    critic: QCriticSpec
     returns: ReturnsSpec
     source: MemorySpec
     actor_period: int
     target_rate: float
+    caution: float
     pessimism: float
     target_stds: tuple[float, float]  # at the start and at the end
     in_background: bool

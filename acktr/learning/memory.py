@@ -85,11 +85,15 @@ class Memory:
         self.first, self.count = max(self.first, end - self.capacity), end
         self._tails = np.where(steps.ended[-1], _NONE, numbers[-1])
 
-    def sample(self, size: int, longest: int, rng: np.random.Generator) -> Sample:
-        """Draw steps uniformly, each with those that followed it, up to `longest` in all."""
+    def sample(self, size: int, longest: int, rng: np.random.Generator, recency: float = 1.0) -> Sample:
+        """Draw steps, each with those that followed it, up to `longest` in all.
+
+        A step's age is the memory's length × u^recency, with u uniform from 0 to 1.
+        """
         numbers, columns = np.zeros(0, np.int64), self._columns
         while len(numbers) < size:
-            drawn = rng.integers(self.first, self.count, size + size // 8)
+            ages = (self.count - self.first) * rng.random(size + size // 8) ** recency
+            drawn = self.count - 1 - ages.astype(np.int64)
             numbers = np.concatenate([numbers, drawn[self._is_step(drawn)]])[:size]
         slots = numbers % self.capacity
         rewards, lengths = np.zeros((size, longest), np.float32), np.ones(size, int)

@@ -40,10 +40,12 @@ class Dense(keras.layers.Dense):
         return lambda x: x @ kernel + bias
 
     def renormalize(self) -> None:
-        """Give each unit's weights, with its bias, the usual length of an orthogonal kernel's column."""
-        inputs, units = self.kernel.shape
-        length = self._gain * math.sqrt(min(inputs, units) / units)
-        scale = length * tf.math.rsqrt(tf.reduce_sum(tf.square(self.kernel), 0) + tf.square(self.bias) + _EPSILON)
+        """Give the kernel, with the bias, the length of an orthogonal one.
+
+        One scale for the whole layer leaves what follows an `RmsNorm` as it is. One for each unit would not.
+        """
+        squares = tf.reduce_sum(tf.square(self.kernel)) + tf.reduce_sum(tf.square(self.bias))
+        scale = self._gain * math.sqrt(min(self.kernel.shape)) * tf.math.rsqrt(squares + _EPSILON)
         self.kernel.assign(self.kernel * scale)
         self.bias.assign(self.bias * scale)
 

@@ -67,6 +67,15 @@ def test_the_memory_gives_back_runs_of_real_steps_and_holds_each_observation_onc
     assert sample.terminated.tolist() == [taken[end] for end in starts + lengths - 1]
 
 
+@pytest.mark.parametrize(("recency", "share"), [(1, 1 / 16), (2, 1 / 4), (4, 1 / 2)])
+def test_recency_sets_the_share_of_samples_from_the_newest_sixteenth(recency, share):
+    memory, now = Memory(2000, [spaces.Box(0, 1e6, (1,))], 1), np.arange(1600.0).reshape(-1, 1, 1)
+    flags = dict.fromkeys(("terminated", "ended"), np.zeros((1600, 1), bool)) | {"valid": np.ones((1600, 1), bool)}
+    memory.add(Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=now[..., 0], **flags))
+    drawn = memory.sample(20_000, 1, np.random.default_rng(0), recency).actions
+    assert np.mean(drawn >= 1500) == pytest.approx(share, rel=0.08)
+
+
 def test_the_squashed_density_integrates_to_one():
     noise = np.linspace(-6, 6, 2001, dtype=np.float32)[:, None]
     actions, log_probs = squashed.draw(tf.constant([0.4]), tf.constant([-0.5]), tf.constant(noise))
@@ -96,20 +105,24 @@ def cue_network():
     return keras.Model(inputs, keras.layers.Dense(8, "tanh")(joined))
 
 
-@pytest.mark.parametrize("options", [{"optimizer": "adam", "adam_learning_rate": 0.01}, {"network": cue_network}])
+@pytest.mark.parametrize(
+    "options",
+    [{"optimizer": "adam", "adam_learning_rate": 0.01, "twin_critic": True}, {"network": cue_network, "max_kl": 0.001}],
+)
 def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options, tmp_path):
-    with ACKTR(aiming, **SMALL | {"steps_per_update": 4} | options) as agent:
+    # In so short a plan, an actor with the usual steps can reach a bound before the critic knows better.
+    pace = {"steps_per_update": 4, "warmup_steps": 512, "critic_hidden_sizes": [32, 32]}
+    with ACKTR(aiming, **SMALL | pace | options) as agent:
         score = evaluate(agent.learn(2400), 10).mean_return
     agent.save(tmp_path / "agent")
     assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35
 
 
 @pytest.mark.parametrize(("truncated", "value"), [(False, 1 + 0.5), (True, 1 / (1 - 0.5))])
-def test_the_critics_learn_the_discounted_return_from_batches_of_ones_own(truncated, value):
+def test_the_critic_learns_the_discounted_return_from_batches_of_ones_own(truncated, value):
     box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
     ends, seen = np.tile([[False], [True]], (8, 2)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
     options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 3200}
-    options["critic_hidden_sizes"] = [64, 64]  # a narrow critic can drift, as docs/replay.md says
     agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
     flags = {"terminated": ends & (not truncated), "truncated": ends & truncated, "rewards": np.ones((16, 2))}
     for _ in range(100):
@@ -119,7 +132,7 @@ def test_the_critics_learn_the_discounted_return_from_batches_of_ones_own(trunca
     assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.01)
 
 
-def test_the_critics_learn_the_mean_of_a_skewed_reward_beside_a_certain_one_with_units_of_one_length():
+def test_the_critic_learns_the_mean_of_a_skewed_reward_beside_a_certain_one_with_layers_of_one_length():
     box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0], [1.0]]], (16, 1, 1))
     rewards = np.stack([np.ones(16), np.arange(16) % 4 == 0], 1) * [1, 8]
     options = {"steps_per_update": 4, "total_steps": 16_000, "replay_examples": 128}
@@ -130,8 +143,34 @@ def test_the_critics_learn_the_mean_of_a_skewed_reward_beside_a_certain_one_with
     certain, skewed = agent.inspect(seen[0]).values
     assert certain == pytest.approx(1, abs=0.02)
     assert skewed == pytest.approx(2, abs=0.4)  # its median is 0
-    kernel, bias = agent.get_weights()[4:6]  # the first critic's, eight steps after they were last scaled
-    np.testing.assert_allclose(np.linalg.norm([*kernel, bias], axis=0), np.sqrt(2 * 2 / 16), rtol=0.3)
+    kernel, bias = agent.get_weights()[4:6]  # the critic's, eight steps after they were last scaled
+    assert np.linalg.norm([*kernel, bias]) == pytest.approx(np.sqrt(2 * 2), rel=0.05)
+
+
+def test_renormalizing_changes_no_value():
+    box, seen = spaces.Box(-1, 1, (2,)), np.random.default_rng(0).uniform(-1, 1, (5, 2))
+    agent = ACKTR(observation_space=box, action_space=box, **SMALL)
+    weights = agent.get_weights()
+    for array in weights:
+        array[...] = np.random.default_rng(0).normal(size=array.shape)
+    agent.set_weights(weights)
+    before = agent.inspect(seen).values
+    agent.policy.networks[1].renormalize()
+    assert np.linalg.norm(agent.get_weights()[4]) < np.linalg.norm(weights[4]) / 2
+    np.testing.assert_allclose(agent.inspect(seen).values, before, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "value"),
+    [({"caution": 0.5}, 3 - 0.5 * 2), ({"twin_critic": True, "caution": 0.25, "pessimism": 1}, 3 - 0.25 * 2)],
+)
+def test_targets_and_actor_take_the_value_less_caution_times_sigma(options, value):
+    box = spaces.Box(-1, 1, (1,))
+    agent = ACKTR(observation_space=box, action_space=box, **SMALL | options)
+    for network, mean in zip(agent.policy.networks[1:], (3, 7), strict=False):
+        network.value_head.set_weights([np.zeros((16, 2)), np.array([mean, 1 + np.log(2)])])
+    cautious = agent._learner.method.critic.value([tf.zeros([1, 1])], tf.zeros([1, 1]))
+    assert cautious.numpy() == pytest.approx(value, abs=0.01)
 
 
 def short_pendulum():

@@ -1,1 +1,1 @@
-"""Learning from a memory of past steps: two Q critics, and an actor that takes natural steps on them."""
+"""Learning from a memory of past steps: a Q critic, and an actor that takes natural steps on it."""

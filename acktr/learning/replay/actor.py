@@ -1,4 +1,4 @@
-"""The actor for replay. It climbs the critics' value plus a bonus for entropy, whose weight adapts."""
+"""The actor for replay. It climbs the critic's value plus a bonus for entropy, whose weight adapts."""
 
 import math
 
@@ -9,7 +9,7 @@ from acktr.config.specs import ReplayPlan
 from acktr.learning.losses import Terms
 from acktr.learning.optimizers import build_optimizer
 from acktr.learning.progress import Progress
-from acktr.learning.replay.critic import Minibatch, TwinCritic
+from acktr.learning.replay.critic import Minibatch, QCritic
 from acktr.policies import squashed
 from acktr.policies.likelihood import LOG_ROOT_TWO_PI
 from acktr.policies.policy import Policy
@@ -20,7 +20,7 @@ _TEMPERATURES = (1e-7, 1e3)
 
 
 class SoftActor:
-    def __init__(self, policy: Policy, critic: TwinCritic, plan: ReplayPlan, progress: Progress) -> None:
+    def __init__(self, policy: Policy, critic: QCritic, plan: ReplayPlan, progress: Progress) -> None:
         self.network, self._critic, self._plan, self._progress = policy.networks[0], critic, plan, progress
         self._size = policy.actions.num_reals
         variables = self.network.trainable_variables

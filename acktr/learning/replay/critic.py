@@ -1,6 +1,6 @@
-"""Two Q critics, fitted in one step to soft n-step returns.
+"""A Q critic, or two in one step, fitted to soft n-step returns.
 
-Each predicts a normal distribution of its target. A few targets, such as those just before a fall, are far less certain
+It predicts a normal distribution of its target. A few targets, such as those just before a fall, are far less certain
 than the rest. Under a plain squared error their noise drowns the small differences between actions, which are all
 that the actor needs. Under the plain likelihood they are hardly learnt. So an error counts by 1/σ, between the two.
 """
@@ -20,10 +20,11 @@ from acktr.learning.losses import Terms
 from acktr.learning.optimizers import build_optimizer
 from acktr.learning.progress import Progress
 from acktr.policies import squashed
-from acktr.policies.network import Heads
 from acktr.policies.policy import Policy
 
-_LEAST_SPREAD = 0.02  # in the units of the scaled returns, whose deviation is 1
+# In the units of the scaled returns, whose deviation is 1. The trust region is measured in σ, so a higher floor lets
+# the steps shake values that are already well known.
+_LEAST_SPREAD = 0.002
 
 
 class Transitions(NamedTuple):
@@ -44,7 +45,7 @@ class Minibatch(NamedTuple):
     noise: tf.Tensor
 
 
-class TwinCritic:
+class QCritic:
     """The targets come from a copy of the weights that trails them. Being tensors, it costs nothing to undo."""
 
     def __init__(self, policy: Policy, plan: ReplayPlan, progress: Progress) -> None:
@@ -57,13 +58,14 @@ class TwinCritic:
     def catch_up(self) -> None:
         self._trailing = [tf.convert_to_tensor(variable) for variable in self._variables]
 
-    def values(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> list[tf.Tensor]:
-        return [heads.values for heads in self._heads(inputs, actions)]
+    def mean(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(self._predictions(inputs, actions)[0], 1)
 
     def value(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
-        """Return the two critics' mean, moved towards their minimum by `pessimism`."""
-        first, second = self.values(inputs, actions)
-        return (first + second - self._plan.pessimism * tf.abs(first - second)) / 2
+        """Return the mean less `caution` × σ. That of twins is also moved towards their minimum by `pessimism`."""
+        values, spreads = self._predictions(inputs, actions)
+        value = tf.reduce_mean(values - self._plan.caution * spreads, 1)
+        return value - self._plan.pessimism * tf.abs(values[:, 0] - values[:, 1]) / 2 if self._plan.pessimism else value
 
     def minibatches(self, transitions: Transitions, temperature: tf.Tensor) -> list[Minibatch]:
         """Move the trailing weights on, and make every step's targets in one call, which costs far less than many."""
@@ -82,10 +84,13 @@ class TwinCritic:
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self._trailing = [tf.constant(state[f"target_weights/{index}"]) for index in range(len(self._variables))]
 
-    def _heads(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> list[Heads]:
+    def _predictions(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the means and the σ, as [examples, networks]."""
         has_vector = bool(self._policy.observations.features)
         joined = [tf.concat([*inputs[:has_vector], actions], 1), *inputs[has_vector:]]
-        return [network.step(joined, None)[0] for network in self.networks]
+        heads = [network.step(joined, None)[0] for network in self.networks]
+        spreads = _LEAST_SPREAD + tf.exp(tf.stack([each.spreads for each in heads], 1) - 1)
+        return tf.stack([each.values for each in heads], 1), spreads
 
     def _trace_targets(self, trailing: list[tf.Tensor], given: Transitions, temperature: tf.Tensor) -> Any:
         steps = given.rewards.shape[0] // self._plan.source.examples
@@ -102,13 +107,11 @@ class TwinCritic:
         return trailing, [tf.nest.pack_sequence_as(whole, list(part)) for part in parts]
 
     def _objective(self, inputs: list[tf.Tensor], actions: tf.Tensor, targets: tf.Tensor) -> Terms:
-        """The critics' negative log-likelihoods, each weighted by its σ, and the Fisher with the same weights."""
-        heads = self._heads(inputs, actions)
-        values = tf.stack([each.values for each in heads], 1)
-        spreads = _LEAST_SPREAD + tf.exp(tf.stack([each.spreads for each in heads], 1) - 1)
+        """The negative log-likelihood, with each example weighted by its σ, and the Fisher with the same weights."""
+        values, spreads = self._predictions(inputs, actions)
         errors = values - targets[:, None]
         weights = tf.stop_gradient(spreads / tf.reduce_mean(spreads))
-        loss = tf.reduce_mean(weights * (tf.square(errors / spreads) + 2 * tf.math.log(spreads)))
+        loss = len(self.networks) * tf.reduce_mean(weights * (tf.square(errors / spreads) / 2 + tf.math.log(spreads)))
         fisher = kfac.Normal(values, spreads / tf.sqrt(weights))
         penalties = [penalty for network in self.networks for penalty in network.penalties()]
         return Terms(loss, [fisher], {"squared_error": tf.reduce_mean(tf.square(errors))}).penalized(penalties)

@@ -21,7 +21,7 @@ from acktr.learning.method import Fitted
 from acktr.learning.optimizers import fresh_share
 from acktr.learning.progress import Progress
 from acktr.learning.replay.actor import SoftActor
-from acktr.learning.replay.critic import Transitions, TwinCritic
+from acktr.learning.replay.critic import QCritic, Transitions
 from acktr.learning.report import Figures
 from acktr.learning.targets import training_rewards
 from acktr.policies.actions import ActionCodec
@@ -48,7 +48,7 @@ class Replay:
         critics = [Blueprint(spec, extra_features=size) for spec in plan.critic.networks]
         blueprints = [Blueprint(plan.actor.network, squashed=True), *critics]
         self.policy = Policy(observations, actions, blueprints, plan.seed, network)
-        self.critic = TwinCritic(self.policy, plan, progress)
+        self.critic = QCritic(self.policy, plan, progress)
         self.actor = SoftActor(self.policy, self.critic, plan, progress)
         self.optimizers: Mapping[str, Any] = {"actor": self.actor.optimizer, "critic": self.critic.optimizer}
         self._memory = Memory(plan.source.capacity, [part.space for part in observations.parts], size)
@@ -96,14 +96,14 @@ class Replay:
         return Fitted(self._figures if lesson.steps else _NO_FIGURES)
 
     def values_of(self, query: Query, actions: Mapping[str, np.ndarray] | None, episode_steps: Any) -> np.ndarray:
-        """The two critics' mean, for the given actions or else the most likely ones."""
+        """The critic's mean, with no caution, for the given actions or else the most likely ones."""
         taken = (
             actions["reals"]
             if actions
             else self.policy.most_likely(self.policy.snapshot().act(query.inputs, None)[0].outputs)
         )
-        values = self.critic.values([tf.constant(array) for array in query.inputs], tf.constant(taken))
-        return np.mean(values, 0) * (self._rewards.deviation or 1)
+        values = self.critic.mean([tf.constant(array) for array in query.inputs], tf.constant(taken))
+        return values.numpy() * (self._rewards.deviation or 1)
 
     def restart(self, state: Mapping[str, np.ndarray] | None) -> None:
         self.critic.catch_up()
@@ -142,7 +142,7 @@ class Replay:
 
     def _transitions(self, size: int, rng: np.random.Generator) -> Transitions:
         returns, encode = self._plan.returns, self.policy.observations.encode
-        sample = self._memory.sample(size, self._plan.source.return_steps, rng)
+        sample = self._memory.sample(size, self._plan.source.return_steps, rng, self._plan.source.recency)
         scale = self._rewards.deviation  # as it is now, and 0 unless the rewards are normalised
         rewards = np.clip(sample.rewards / scale, -CLIP, CLIP) if scale else sample.rewards
         return Transitions(
