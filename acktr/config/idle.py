@@ -17,6 +17,7 @@ _ON_POLICY = {
     **dict.fromkeys(("kl_limit", "target_kl"), "max_kl alone bounds the steps"),
     **dict.fromkeys(("value_coef", "value_fisher", "critic_l2", "critic_extra_inputs"), "the critic's loss is fixed"),
     **dict.fromkeys(("critic_steps", "critic_cold_steps"), "see steps_per_update"),
+    "async_actor": "async_critic moves the actor's steps into the background too",
     **dict.fromkeys(("critic_stats_period", "critic_stats_decay"), "see replay_stats_period and stats_decay"),
 }
 
@@ -46,6 +47,8 @@ def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
         yield "it is for learning from replay. See the preset replay"
     if name == "pessimism":
         yield "there is one critic. See caution, or turn twin_critic on"
+    if name == "async_actor":
+        yield "under a tf.distribute strategy nothing can learn in the background"
     if name == "initial_log_std" and not task.reals:
         yield "no action is continuous"
     if of_critic and s.shared_trunk:

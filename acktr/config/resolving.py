@@ -99,6 +99,7 @@ def _actor(s: Settings, task: Task) -> ActorSpec:
         value_loss=_value_loss(s, natural) if s.shared_trunk else None,
         kl_limit=s.kl_limit * s.max_kl if natural and s.kl_limit else None,
         target_kl=s.target_kl or None,
+        in_background=not task.distributed and s.async_actor,
     )
 
 

@@ -94,6 +94,7 @@ class ActorSpec:
     value_loss: ValueLossSpec | None  # if its network has the value head too
     kl_limit: float | None  # the largest measured KL, before it decays
     target_kl: float | None
+    in_background: bool  # and the critic's steps with it
 
 
 @dataclass(frozen=True, kw_only=True)

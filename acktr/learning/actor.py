@@ -12,6 +12,7 @@ from acktr.learning.losses import Terms, heads_of, policy_terms, value_terms
 from acktr.learning.optimizers import build_optimizer
 from acktr.learning.progress import Progress
 from acktr.learning.trust_region import TrustRegion
+from acktr.policies.inference import is_on_host
 from acktr.policies.policy import Policy
 
 
@@ -30,6 +31,7 @@ class Actor:
         self.optimizer = build_optimizer(
             self._objective, variables, spec.optimizer, progress, is_actor=True, adaptive=adaptive
         )
+        self.in_background = spec.in_background and is_on_host(self.network)
 
     def fit(self, examples: Examples, mask: np.ndarray | None, region: TrustRegion) -> ActorStep:
         spec, remaining = self.spec, self._progress.remaining

@@ -16,6 +16,7 @@ class Examples(NamedTuple):
     masks: Any = None
     advantages: Any = None
     returns: Any = None
+    log_probs: Any = None  # with which the actions were taken, if that was by an older policy
     starts: Any = None  # where the recurrent state is cleared before the step
     state: Any = None  # [N, ...]: the recurrent state before each sequence
     maps: Any = None  # the convolutions' outputs, if they are known

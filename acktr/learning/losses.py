@@ -1,5 +1,6 @@
 """The terms of the on-policy objectives."""
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -10,6 +11,8 @@ from acktr.learning.distribution import ActionDistribution
 from acktr.learning.examples import Examples
 from acktr.policies.actions import ActionCodec
 from acktr.policies.network import Heads, Network
+
+_LARGEST_RATIO = 2.0
 
 
 class Terms(NamedTuple):
@@ -35,11 +38,17 @@ def heads_of(network: Network, examples: Examples) -> Heads:
 def policy_terms(
     network: Network, codec: ActionCodec, outputs: tf.Tensor, examples: Examples, entropy_coef: tf.Tensor
 ) -> Terms:
-    """−mean(advantage × log π) − entropy_coef × entropy, with the policy's Fisher."""
+    """−mean(ρ × advantage × log π) − entropy_coef × entropy, with the policy's Fisher.
+
+    ρ is 1, or for actions that an older policy μ took, min(π / μ, 2) held constant.
+    """
     assert examples.actions is not None
     log_std = None if network.log_std is None else tf.convert_to_tensor(network.log_std)
     distribution = ActionDistribution(codec, outputs, log_std, examples.masks)
-    gains = examples.weights * examples.advantages * distribution.log_probability(examples.actions)
+    log_probs = distribution.log_probability(examples.actions)
+    gains = examples.weights * examples.advantages * log_probs
+    if examples.log_probs is not None:
+        gains *= tf.stop_gradient(tf.exp(tf.minimum(log_probs - examples.log_probs, math.log(_LARGEST_RATIO))))
     loss, entropy = -tf.reduce_mean(gains), tf.reduce_mean(examples.weights * distribution.entropy())
     figures = {"policy_loss": loss, "entropy": entropy}
     return Terms(loss - entropy_coef * entropy, distribution.curvature(_per_step(examples)), figures)

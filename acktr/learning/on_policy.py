@@ -36,7 +36,7 @@ class Lesson:
     actor: Examples
     critic: Examples | None
     mask: np.ndarray | None  # 0 for what stays out of the curvature
-    region: TrustRegion
+    region: Callable[[], TrustRegion]  # around the policy as it is just before the step
     value_loss: float | None  # None if the values are out of date
     explained_variance: float
 
@@ -60,6 +60,7 @@ class OnPolicy:
         self.actor = Actor(self.policy, plan.actor, progress)
         self.critic = critics.KINDS[spec.kind](self.policy, spec, progress) if spec else None
         self.optimizers: Mapping[str, Any] = {p.network.name: p.optimizer for p in (self.actor, self.critic) if p}
+        self._figures: Figures | None = None  # of the last batch that was learnt from in the background
 
     def values(
         self, inputs: Sequence[np.ndarray], state: np.ndarray | None, episode_steps: np.ndarray | None
@@ -67,6 +68,12 @@ class OnPolicy:
         return self.policy.values(self.critic.inputs(inputs, episode_steps) if self.critic else inputs, state)
 
     def complete(self, rollout: Rollout, keep_forward_pass: bool, wait: Callable[[], None]) -> Batch:
+        def behaviours_values(inputs: Sequence[np.ndarray], state: np.ndarray | None, _: Any) -> np.ndarray:
+            return rollout.behaviour.act(inputs, state)[0].values
+
+        # Where acting gave the values, those that follow them must come from the same weights.
+        if self.actor.in_background and rollout.decisions[0].heads.values is not None:
+            return rollout.as_batch(estimate_rollout(rollout, behaviours_values, keep_forward_pass))
         wait()
         return rollout.as_batch(estimate_rollout(rollout, self.values, keep_forward_pass))
 
@@ -82,17 +89,31 @@ class OnPolicy:
             own = Examples(self.critic.inputs(flat.inputs, batch.episode_steps), flat.weights, returns=flat.returns)
             actor, critic = actor._replace(returns=None), self._shaped(own, batch, estimates, usual, 1)
         values, total = estimates.values.ravel(), self._replicas.total_over_workers
+        outputs = known.outputs if known and not self.actor.in_background else None
         return Lesson(
             actor=actor._replace(maps=known.maps) if known and usual else actor,
             critic=critic,
             mask=None if usual and batch.valid is None else actor.weights,
-            region=TrustRegion(self.policy, flat, estimates.states, known.outputs if known else None, total),
+            region=functools.partial(TrustRegion, self.policy, flat, estimates.states, outputs, total),
             value_loss=None if experience.is_first else float(np.mean(flat.weights * (values - flat.returns) ** 2)),
             explained_variance=explained_variance(values[valid], flat.returns[valid]),
         )
 
     def fit(self, lesson: Lesson, overlap: bool) -> Fitted:
-        step = self.actor.fit(lesson.actor, lesson.mask, lesson.region)
+        """If the actor's step is left for the background, the figures are those of the batch before."""
+        if not (overlap and self.actor.in_background):
+            return self._take_steps(lesson, overlap)
+
+        def rest() -> None:
+            self._figures = self._take_steps(lesson, False).figures
+
+        if self._figures is not None:
+            return Fitted(self._figures, rest)
+        self._figures = self._take_steps(lesson, False).figures
+        return Fitted(self._figures)
+
+    def _take_steps(self, lesson: Lesson, overlap: bool) -> Fitted:
+        step = self.actor.fit(lesson.actor, lesson.mask, lesson.region())
         actor, reports, rest = step.report, [], None
         if self.critic and lesson.critic:
             if overlap and self.critic.in_background and lesson.value_loss is not None:
@@ -121,7 +142,7 @@ class OnPolicy:
             self._rewards.moments.set_state(section("returns", state))
 
     def restore_point(self) -> Undo:
-        return remember(self._rewards, self._rewards.moments)
+        return remember(self, self._rewards, self._rewards.moments)
 
     def get_state(self) -> dict[str, np.ndarray]:
         return prefixed("returns", self._rewards.moments.get_state()) | {"running_returns": self._rewards.returns}
@@ -138,7 +159,10 @@ class OnPolicy:
             advantages = targets.standardized(advantages, valid, total)
         weights = valid * (valid.size * self._replicas.num_workers / max(experience.count, 1))
         weights, advantages, returns = (array.astype(np.float32) for array in (weights, advantages, returns))
-        return Examples(experience.inputs, weights, experience.actions, experience.masks, advantages, returns)
+        examples = Examples(experience.inputs, weights, experience.actions, experience.masks, advantages, returns)
+        if self.actor.in_background and estimates.log_probs is not None and not experience.is_first:
+            return examples._replace(log_probs=np.where(valid, estimates.log_probs.ravel(), 0).astype(np.float32))
+        return examples
 
     def _shaped(self, examples: Examples, batch: Batch, estimates: Estimates, usual: bool, network: int) -> Examples:
         if estimates.states is None:
