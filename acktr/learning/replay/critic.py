@@ -22,9 +22,8 @@ from acktr.learning.progress import Progress
 from acktr.policies import squashed
 from acktr.policies.policy import Policy
 
-# In the units of the scaled returns, whose deviation is 1. The trust region is measured in σ, so a higher floor lets
-# the steps shake values that are already well known.
-_LEAST_SPREAD = 0.002
+# In the units of the scaled returns, whose deviation is 1. A tenth of this gains Walker2d 5%, and costs Ant far more.
+_LEAST_SPREAD = 0.02
 
 
 class Transitions(NamedTuple):
@@ -62,9 +61,9 @@ class QCritic:
         return tf.reduce_mean(self._predictions(inputs, actions)[0], 1)
 
     def value(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
-        """Return the mean less `caution` × σ. That of twins is also moved towards their minimum by `pessimism`."""
+        """Return the mean, less `caution` × σ's excess over its floor. `pessimism` moves twins' towards the lower."""
         values, spreads = self._predictions(inputs, actions)
-        value = tf.reduce_mean(values - self._plan.caution * spreads, 1)
+        value = tf.reduce_mean(values - self._plan.caution * (spreads - _LEAST_SPREAD), 1)
         return value - self._plan.pessimism * tf.abs(values[:, 0] - values[:, 1]) / 2 if self._plan.pessimism else value
 
     def minibatches(self, transitions: Transitions, temperature: tf.Tensor) -> list[Minibatch]:
