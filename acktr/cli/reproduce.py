@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     envs_help = "names such as Pong, or ids (default: the suite's)"
     parser.add_argument("--envs", nargs="+", action="extend", metavar="ENV", help=envs_help)
     parser.add_argument(
-        "--steps", type=count("steps", 1), metavar="N", help="of each run (default: 1M for MuJoCo, 10M for Atari)"
+        "--steps", type=count("steps", 1), metavar="N", help="of each run (default: 1M, or 10M for Atari)"
     )
     parser.add_argument("--no-control", action="store_true", help="leave out the runs of a suite's control")
 

@@ -23,6 +23,7 @@ class Published:
     name: str
     source: str
     scores: dict[str, float]  # by task
+    own_steps: bool = False  # whether its runs had other budgets than the suite's, as `source` says
 
 
 @dataclass(frozen=True)

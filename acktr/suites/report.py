@@ -29,7 +29,7 @@ def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
     reference = suite.published[0]
     levels = {line.env: reference.scores[task_of(line.env)] for line in lines if task_of(line.env) in reference.scores}
     if lines:
-        label = f"{reference.name} at {_millions(suite.steps)}"
+        label = reference.name if reference.own_steps else f"{reference.name} at {_millions(suite.steps)}"
         plot_lines(lines, out, "steps", f"training return, mean of {WINDOW} episodes", levels, label)
     return bool(lines)
 
@@ -68,12 +68,15 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
         else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on Gymnasium."
     ]
     notes[0] += " The interval is Student's t over the seeds."
+    budget, shared = _millions(suite.steps), not suite.published[0].own_steps
     if any(result.steps < suite.steps for result in results):
         notes.append(
-            f"**Cut short:** the budget is {_millions(suite.steps)} steps, and the published figures had all of it."
+            f"**Cut short:** the budget is {budget} steps{', and the published figures had all of it' * shared}."
         )
     if any(result.steps > suite.steps for result in results):
-        notes.append(f"**Run longer** than the {_millions(suite.steps)} steps that the published figures had.")
+        notes.append(
+            f"**Run longer** than the {budget} steps {'that the published figures had' if shared else 'planned'}."
+        )
     for task, variant in suite.variants.items():
         if any(env == task for env, _ in groups):
             keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())
@@ -90,6 +93,8 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
 def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
     """Ratios mean something only among positive scores after the same steps."""
     reference, replaced = suite.published[0], {variant.env for variant in suite.variants.values()}
+    if reference.own_steps:
+        return []
     pairs = [
         (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
         for (env, preset), group in groups.items()

@@ -133,6 +133,15 @@ def test_a_history_counts_the_agents_steps_and_not_the_episodes_lengths():
     assert history.curve()[-1] == (300, 21)
 
 
+def test_a_source_with_budgets_of_its_own_gets_no_ratio_and_no_claim_about_them():
+    same = {"preset": "control", "seed": 0, "seconds": 1, "backend": "", "steps_to_target": None, "curve": []}
+    for steps in (1000, 10**6):
+        runs = [Result(env=env, score=250, steps=steps, **same) for env in ("CartPole-v1", "BipedalWalker-v3")]
+        text = table(find_suite("control"), runs)
+        assert "| 0: 250 | **250** | – | 288 |" in text
+        assert ("Cut short" in text, "all of it" in text, "geometric" in text) == (steps == 1000, False, False)
+
+
 @pytest.mark.parametrize("name", SUITES)
 def test_every_task_of_a_suite_exists_and_has_a_published_figure(name):
     suite = find_suite(name)
