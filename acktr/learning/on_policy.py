@@ -104,13 +104,11 @@ class OnPolicy:
         if not (overlap and self.actor.in_background):
             return self._take_steps(lesson, overlap)
 
-        def rest() -> None:
-            self._figures = self._take_steps(lesson, False).figures
+        def learn() -> Figures:
+            self._figures = self._take_steps(lesson, overlap=False).figures
+            return self._figures
 
-        if self._figures is not None:
-            return Fitted(self._figures, rest)
-        self._figures = self._take_steps(lesson, False).figures
-        return Fitted(self._figures)
+        return Fitted(learn()) if self._figures is None else Fitted(self._figures, learn)
 
     def _take_steps(self, lesson: Lesson, overlap: bool) -> Fitted:
         step = self.actor.fit(lesson.actor, lesson.mask, lesson.region())
