@@ -47,7 +47,9 @@ def _scores(group: list[Result]) -> list[float]:
 
 
 def _row(suite: Suite, group: list[Result]) -> list[str]:
+    """A published figure stands only beside runs of its own steps, unless its source says that it had others."""
     scores, first = _scores(group), group[0]
+    is_whole = all(result.steps == suite.steps for result in group)
     interval = " to ".join(map(_figure, confidence_interval(scores))) if len(scores) > 1 else "–"
     return [
         first.env,
@@ -56,7 +58,7 @@ def _row(suite: Suite, group: list[Result]) -> list[str]:
         "; ".join(f"{result.seed}: {_figure(result.score)}" for result in group),
         f"**{_figure(float(np.mean(scores)))}**" if scores else "–",
         interval,
-        *(_figure(source.scores.get(task_of(first.env))) for source in suite.published),
+        *(_figure(p.scores.get(task_of(first.env)) if is_whole or p.own_steps else None) for p in suite.published),
     ]
 
 
@@ -68,15 +70,13 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
         else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on Gymnasium."
     ]
     notes[0] += " The interval is Student's t over the seeds."
-    budget, shared = _millions(suite.steps), not suite.published[0].own_steps
+    budget = f"the budget is {_millions(suite.steps)} steps."
+    if not suite.published[0].own_steps:
+        budget += " The published figures had just that, so they are left out beside runs of another length."
     if any(result.steps < suite.steps for result in results):
-        notes.append(
-            f"**Cut short:** the budget is {budget} steps{', and the published figures had all of it' * shared}."
-        )
+        notes.append(f"**Cut short:** {budget}")
     if any(result.steps > suite.steps for result in results):
-        notes.append(
-            f"**Run longer** than the {budget} steps {'that the published figures had' if shared else 'planned'}."
-        )
+        notes.append(f"**Run longer:** {budget}")
     for task, variant in suite.variants.items():
         if any(env == task for env, _ in groups):
             keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())

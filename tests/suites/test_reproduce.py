@@ -124,6 +124,16 @@ def test_the_table():
     assert "geometric" not in table(find_suite("mujoco"), [dataclasses.replace(run, steps=10) for run in runs])
 
 
+@pytest.mark.parametrize(("steps", "note"), [(300_000, "Cut short"), (2_000_000, "Run longer")])
+def test_a_published_figure_stands_only_beside_runs_of_its_steps(steps, note):
+    runs = [result(3000), result(3000, seed=1, steps=steps), result(4000, "Ant-v5")]
+    text = table(find_suite("mujoco"), runs)
+    hopper, ant = text.splitlines()[2:4]
+    assert hopper.endswith("| – | – |")
+    assert ant.endswith("| 3,258 | 4,982 |")
+    assert f"**{note}:** the budget is 1M steps. The published figures" in text
+
+
 def test_a_history_counts_the_agents_steps_and_not_the_episodes_lengths():
     returns = np.array([-21] * 10 + [21] * 40)
     history = History(returns, steps=np.array([0, 100, 200, 300]), episodes=np.array([0, 39, 40, 50]), seconds=1)
@@ -139,7 +149,7 @@ def test_a_source_with_budgets_of_its_own_gets_no_ratio_and_no_claim_about_them(
         runs = [Result(env=env, score=250, steps=steps, **same) for env in ("CartPole-v1", "BipedalWalker-v3")]
         text = table(find_suite("control"), runs)
         assert "| 0: 250 | **250** | – | 288 |" in text
-        assert ("Cut short" in text, "all of it" in text, "geometric" in text) == (steps == 1000, False, False)
+        assert ("Cut short" in text, "left out" in text, "geometric" in text) == (steps == 1000, False, False)
 
 
 @pytest.mark.parametrize("name", SUITES)
