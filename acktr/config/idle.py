@@ -47,6 +47,8 @@ def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
         yield "it is for learning from replay. See the preset replay"
     if name == "pessimism":
         yield "there is one critic. See caution, or turn twin_critic on"
+    if name == "caution_in_targets":
+        yield "caution is 0"
     if name == "async_actor":
         yield "under a tf.distribute strategy nothing can learn in the background"
     if name == "initial_log_std" and not task.reals:

@@ -151,6 +151,7 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
         actor_period=s.actor_period,
         target_rate=s.target_rate,
         caution=s.caution,
+        target_caution=s.caution and s.caution * s.caution_in_targets,
         pessimism=s.pessimism if s.twin_critic else 0.0,
         target_stds=(s.target_std, s.final_target_std),
         # Centred images are part of the networks, and change while the environments step.

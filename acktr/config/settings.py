@@ -148,6 +148,7 @@ class Settings:
     target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critic's", above=0, high=1)
     recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the memory to this power", low=1)
     caution: float = _setting(0.0, "replay", "take this many of the critic's predicted σ off its value", low=0)
+    caution_in_targets: float = _setting(1.0, "replay", "the share of it that the critic's targets take", low=0, high=1)
     twin_critic: bool = _setting(True, "replay", "fit two critics, at nearly twice the cost")
     pessimism: float = _setting(0.5, "replay", "0 for the two critics' mean, 1 for their minimum", low=0, high=1)
     target_std: float = _setting(0.22, "replay", "the entropy aimed at is a normal's with this σ", above=0, high=0.45)

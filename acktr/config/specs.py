@@ -173,7 +173,8 @@ class ReplayPlan:
     source: MemorySpec
     actor_period: int
     target_rate: float
-    caution: float
+    caution: float  # in what the actor climbs
+    target_caution: float
     pessimism: float
     target_stds: tuple[float, float]  # at the start and at the end
     in_background: bool

@@ -15,7 +15,9 @@ from acktr import ACKTR, Batch, evaluate
 from acktr.errors import InputError
 from acktr.learning.first_order import Adam
 from acktr.learning.memory import Memory, Steps
+from acktr.learning.replay.critic import Transitions
 from acktr.policies import squashed
+from acktr.saving.archive import read_archive, write_archive
 from common.dense import flat
 from common.toy_envs import Bandit
 
@@ -161,16 +163,32 @@ def test_renormalizing_changes_no_value():
 
 
 @pytest.mark.parametrize(
-    ("options", "value"),
-    [({"caution": 0.5}, 3 - 0.5 * 2), ({"twin_critic": True, "caution": 0.25, "pessimism": 1}, 3 - 0.25 * 2)],
+    ("options", "of_actor", "of_targets"),
+    [
+        ({"caution": 0.5, "caution_in_targets": 0.2}, 3 - 0.5 * 2, 3 - 0.1 * 2),
+        ({"twin_critic": True, "caution": 0.25, "caution_in_targets": 1, "pessimism": 1}, 3 - 0.25 * 2, 3 - 0.25 * 2),
+    ],
 )
-def test_targets_and_actor_take_the_value_less_caution_times_sigma(options, value):
+def test_the_actor_takes_caution_times_sigma_off_the_value_and_the_targets_their_share(options, of_actor, of_targets):
     box = spaces.Box(-1, 1, (1,))
     agent = ACKTR(observation_space=box, action_space=box, **SMALL | options)
     for network, mean in zip(agent.policy.networks[1:], (3, 7), strict=False):
         network.value_head.set_weights([np.zeros((16, 2)), np.array([mean, 1 + np.log(2)])])
-    cautious = agent._learner.method.critic.value([tf.zeros([1, 1])], tf.zeros([1, 1]))
-    assert cautious.numpy() == pytest.approx(value, abs=0.01)
+    method, zeros, no_entropy = agent._learner.method, tf.zeros([32, 1]), tf.constant(0.0)
+    method.critic.catch_up()
+    unrewarded = Transitions([zeros], zeros, tf.zeros(32), tf.ones(32), [zeros], tf.zeros([32, 2, 1]))
+    (batch,) = method.critic.minibatches(unrewarded, no_entropy)
+    np.testing.assert_allclose(batch.targets, of_targets, atol=0.01)
+    assert -method.actor.step(batch, no_entropy).loss == pytest.approx(of_actor, abs=0.01)
+
+
+def test_an_agent_saved_without_caution_in_targets_keeps_all_its_caution_there(tmp_path):
+    box = spaces.Box(-1, 1, (1,))
+    ACKTR(observation_space=box, action_space=box, caution_in_targets=0.5, **SMALL).save(tmp_path / "agent.acktr")
+    header, arrays = read_archive(tmp_path / "agent.acktr")
+    assert header["settings"].pop("caution_in_targets") == 0.5
+    write_archive(tmp_path / "agent.acktr", header, arrays)
+    assert ACKTR.load(tmp_path / "agent.acktr").settings.caution_in_targets == 1
 
 
 def short_pendulum():

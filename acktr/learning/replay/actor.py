@@ -46,6 +46,6 @@ class SoftActor:
         mean, log_std = squashed.mean_and_log_std(self.network.step(inputs, None)[0].outputs, tf.sigmoid)
         actions, log_probs = squashed.draw(mean, log_std, noise)
         entropy = -tf.reduce_mean(log_probs)
-        loss = -tf.reduce_mean(self._critic.value(inputs, actions)) - temperature * entropy
+        loss = -tf.reduce_mean(self._critic.value(inputs, actions, self._plan.caution)) - temperature * entropy
         terms = Terms(loss, [kfac.Normal(mean, tf.exp(log_std))], {"entropy": entropy})
         return terms.penalized(self.network.penalties())

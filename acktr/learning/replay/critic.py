@@ -60,10 +60,10 @@ class QCritic:
     def mean(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(self._predictions(inputs, actions)[0], 1)
 
-    def value(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
+    def value(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor, caution: float) -> tf.Tensor:
         """Return the mean, less `caution` × σ's excess over its floor. `pessimism` moves twins' towards the lower."""
         values, spreads = self._predictions(inputs, actions)
-        value = tf.reduce_mean(values - self._plan.caution * (spreads - _LEAST_SPREAD), 1)
+        value = tf.reduce_mean(values - caution * (spreads - _LEAST_SPREAD), 1)
         return value - self._plan.pessimism * tf.abs(values[:, 0] - values[:, 1]) / 2 if self._plan.pessimism else value
 
     def minibatches(self, transitions: Transitions, temperature: tf.Tensor) -> list[Minibatch]:
@@ -100,7 +100,7 @@ class QCritic:
         outputs = self._policy.networks[0].step(given.last_inputs, None)[0].outputs
         actions, log_probs = squashed.draw(*squashed.mean_and_log_std(outputs, tf.sigmoid), given.noise[:, 0])
         with keras.StatelessScope(list(zip(self._variables, trailing, strict=True))):
-            soft_values = self.value(given.last_inputs, actions) - temperature * log_probs
+            soft_values = self.value(given.last_inputs, actions, self._plan.target_caution) - temperature * log_probs
         whole = Minibatch(given.inputs, given.actions, given.rewards + given.discounts * soft_values, given.noise[:, 1])
         parts = zip(*(tf.split(tensor, steps) for tensor in tf.nest.flatten(whole)), strict=True)
         return trailing, [tf.nest.pack_sequence_as(whole, list(part)) for part in parts]
