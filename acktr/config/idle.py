@@ -38,6 +38,16 @@ def warn_of_idle(names: Collection[str], settings: Settings, task: Task) -> None
         warnings.warn(f"{name}={getattr(settings, name)!r} has no effect: {reason}.", SettingWarning, stacklevel=5)
 
 
+def warn_of_warm_up(steps: int, settings: Settings) -> None:
+    """`steps` are those that the warm-up will last."""
+    if steps < settings.warmup_steps:
+        message = f"The warm-up ends after {steps:,} steps, which is half of memory_size. Lower warmup_steps to that."
+        warnings.warn(message, SettingWarning, stacklevel=5)
+    if 0 < settings.total_steps <= steps:
+        message = f"The plan's {settings.total_steps:,} steps all go to the warm-up, before learning. See warmup_steps."
+        warnings.warn(message, SettingWarning, stacklevel=5)
+
+
 def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
     """Yield the reasons that hold, the most telling first."""
     of_critic = name.startswith("critic_") or name == "async_critic"

@@ -134,10 +134,12 @@ def _replay(s: Settings, task: Task, common: dict[str, Any]) -> ReplayPlan:
         network, value_gain=s.value_gain, trunk=network.trunk and own, joining=None if network.trunk else own
     )
     critics = tuple(replace(critic, name=name, value_spread=True) for name in ("critic", "twin")[: 1 + s.twin_critic])
+    warmup_steps = min(s.warmup_steps, s.memory_size // 2)  # a step may need two observations
     source = MemorySpec(
         capacity=s.memory_size,
         batch_size=s.num_envs * s.rollout_steps,
-        warmup_steps=s.warmup_steps,
+        warmup_steps=warmup_steps,
+        head_start=int(warmup_steps / s.steps_per_update) if s.head_start else 0,
         steps_per_update=s.steps_per_update,
         usual_steps=min(max(round(s.num_envs * s.rollout_steps / s.steps_per_update), 1), _MOST_STEPS_TOGETHER),
         examples=s.replay_examples,
@@ -166,7 +168,7 @@ def _check_replay(s: Settings, task: Task) -> None:
         "a network with no LSTM. Set lstm_size to 0": s.lstm_size,
         "an actor and a critic that are apart. Turn shared_trunk off": s.shared_trunk,
         "a single device, with no tf.distribute strategy": task.distributed,
-        f"a memory_size of at least twice warmup_steps ({s.warmup_steps:,})": s.memory_size < 2 * s.warmup_steps,
+        f"a memory_size of at least warmup_steps ({s.warmup_steps:,})": s.memory_size < s.warmup_steps,
     }
     for needed, is_missing in problems.items():
         if is_missing:

@@ -141,6 +141,7 @@ class Settings:
     replay: bool = _setting(False, "replay", "learn from a memory of past steps; start from the replay preset")
     memory_size: int = _setting(1_000_000, "replay", "the observations that the memory holds", low=2)
     warmup_steps: int = _setting(5000, "replay", "steps in the memory before learning begins", low=1)
+    head_start: bool = _setting(False, "replay", "a new critic first takes the steps that the warm-up pays for, alone")
     steps_per_update: float = _setting(16.0, "replay", "steps of the environments for each of the critic", above=0)
     replay_examples: int = _setting(256, "replay", "samples from the memory in each step", low=1)
     actor_period: int = _setting(2, "replay", "steps of the critic for each of the actor", low=1)

@@ -144,6 +144,7 @@ class MemorySpec:
     capacity: int
     batch_size: int  # of the steps that arrive together
     warmup_steps: int
+    head_start: int  # steps that a new critic takes before the actor's first
     steps_per_update: float
     usual_steps: int  # of the critic, that are taken together
     examples: int  # in each step

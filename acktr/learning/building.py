@@ -8,7 +8,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from acktr.compute.replicas import Replicas
-from acktr.config.idle import warn_of_idle
+from acktr.config.idle import warn_of_idle, warn_of_warm_up
 from acktr.config.memory import check_memory
 from acktr.config.resolving import resolve
 from acktr.config.settings import Settings
@@ -34,6 +34,7 @@ def build_learner(
     plan, progress = resolve(s, task), Progress()
     warn_of_idle(plan.idle.intersection(asked), s, task)
     if isinstance(plan, ReplayPlan):
+        warn_of_warm_up(plan.source.warmup_steps, s)
         return Learner(Replay(observations, actions, network, plan, progress), progress, replicas, s.info_keys)
     return Learner(OnPolicy(observations, actions, network, plan, progress, replicas), progress, replicas, s.info_keys)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import integrate
 
 from acktr import ACKTR, Batch, evaluate
-from acktr.errors import InputError
+from acktr.errors import InputError, SettingWarning
 from acktr.learning.first_order import Adam
 from acktr.learning.memory import Memory, Steps
 from acktr.learning.replay.critic import Transitions
@@ -213,6 +213,28 @@ def test_a_seed_gives_the_same_weights_however_slow_the_thread_is():
     np.testing.assert_array_equal(weights(0), weights(0.03))
 
 
+@pytest.mark.parametrize(("head_start", "alone"), [(True, 64 // 16), (False, 0)])
+def test_only_a_new_critic_has_a_head_start(head_start, alone, tmp_path):
+    def steps(agent):
+        return agent.optimizers["critic"].steps, agent.optimizers["actor"].steps
+
+    with ACKTR(short_pendulum, head_start=head_start, **SMALL) as agent:
+        assert steps(agent.learn(32)) == (0, 0)
+        assert steps(agent.learn(64)) == (alone + 4, 2)
+        agent.save(tmp_path / "agent.acktr")
+    with ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum) as loaded:
+        assert steps(loaded.learn(64)) == (alone + 6, 3)
+
+
+def test_a_warm_up_that_the_memory_or_the_plan_cuts_short_gets_a_warning():
+    with pytest.warns(SettingWarning, match="ends after 32 steps"):
+        agent = ACKTR(short_pendulum, memory_size=64, **SMALL)
+    with agent:
+        assert agent.learn(32).optimizers["actor"].steps == 1
+    with pytest.warns(SettingWarning, match="8,000 steps all go to the warm-up"):
+        ACKTR(short_pendulum, preset="replay", total_steps=8000).close()
+
+
 def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_path):
     def held(agent):
         memory = agent._learner.method.memory
@@ -246,7 +268,7 @@ def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_
         (spaces.Box(0, np.inf, (1,)), {}, "continuous and bounded"),
         (spaces.Box(0, 1, (1,)), {"lstm_size": 4}, "no LSTM"),
         (spaces.Box(0, 1, (1,)), {"shared_trunk": True}, "Turn shared_trunk off"),
-        (spaces.Box(0, 1, (1,)), {"memory_size": 100}, "twice warmup_steps"),
+        (spaces.Box(0, 1, (1,)), {"memory_size": 100}, "at least warmup_steps"),
         (spaces.Box(0, 1, (1,)), {"memory_size": 10**11}, "GB of memory.*memory_size"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,7 +21,7 @@ from acktr.learning.method import Fitted
 from acktr.learning.optimizers import fresh_share
 from acktr.learning.progress import Progress
 from acktr.learning.replay.actor import SoftActor
-from acktr.learning.replay.critic import QCritic, Transitions
+from acktr.learning.replay.critic import Minibatch, QCritic, Transitions
 from acktr.learning.report import Figures
 from acktr.learning.targets import training_rewards
 from acktr.policies.actions import ActionCodec
@@ -127,18 +127,31 @@ class Replay:
         self._memory.set_state(section("memory", state))
 
     def _take_steps(self, lesson: Lesson) -> None:
-        rng, spec = np.random.default_rng(lesson.seed), self._plan.source
+        rng = np.random.default_rng(lesson.seed)
+        if not self._critic_steps:
+            # A new critic looks few steps ahead. An actor that follows it may dive, and then learn to lie there.
+            for batch, _ in self._minibatches(self._plan.source.head_start, rng):
+                self.critic.step(batch)
         critic: list[StepReport] = []
         actor: list[StepReport] = []
-        for _ in range(lesson.steps // spec.usual_steps):
-            temperature = tf.constant(self.actor.temperature, tf.float32)
-            for batch in self.critic.minibatches(self._transitions(spec.usual_steps * spec.examples, rng), temperature):
-                critic.append(self.critic.step(batch))
-                optimizer = self.critic.optimizer
-                if (optimizer.steps + optimizer.skipped_steps) % self._plan.actor_period == 0:
-                    actor.append(self.actor.step(batch, temperature))
+        for batch, temperature in self._minibatches(lesson.steps, rng):
+            critic.append(self.critic.step(batch))
+            if self._critic_steps % self._plan.actor_period == 0:
+                actor.append(self.actor.step(batch, temperature))
         self.policy.sync_network(0)
         self._figures = _figures(actor, critic, fresh_share(self._plan.actor.optimizer))
+
+    @property
+    def _critic_steps(self) -> int:
+        return self.critic.optimizer.steps + self.critic.optimizer.skipped_steps
+
+    def _minibatches(self, steps: int, rng: np.random.Generator) -> Iterator[tuple[Minibatch, tf.Tensor]]:
+        """Yield each with the temperature of its targets. Those of a group are made once the last group is used."""
+        spec = self._plan.source
+        for _ in range(steps // spec.usual_steps):
+            temperature = tf.constant(self.actor.temperature, tf.float32)
+            for batch in self.critic.minibatches(self._transitions(spec.usual_steps * spec.examples, rng), temperature):
+                yield batch, temperature
 
     def _transitions(self, size: int, rng: np.random.Generator) -> Transitions:
         returns, encode = self._plan.returns, self.policy.observations.encode
