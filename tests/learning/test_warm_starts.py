@@ -57,8 +57,8 @@ def test_a_clone_repeats_the_demonstrations_and_training_eases_in(tmp_path):
 
 def test_a_squashed_policy_is_cloned_too():
     agent = ACKTR(observation_space=spaces.Box(0, 200, (1,)), action_space=spaces.Box(0, 4, (1,)), preset="replay")
-    agent.imitate(CUES, [[1.0], [3.5]], steps=100)
-    np.testing.assert_allclose(agent.predict(CUES, deterministic=True)[0], [[1], [3.5]], atol=0.05)
+    agent.imitate(CUES, [[1.0], [3.5]], steps=300)
+    np.testing.assert_allclose(agent.predict(CUES, deterministic=True)[0], [[1], [3.5]], atol=0.01)
 
 
 @pytest.mark.parametrize(
