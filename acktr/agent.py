@@ -14,6 +14,7 @@ import numpy as np
 from acktr.callbacks import Callback, PrintProgress
 from acktr.compute.blas import single_threaded_blas
 from acktr.compute.replicas import Replicas
+from acktr.config.idle import warn_of_no_learning
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import Settings
 from acktr.envs.base import Envs
@@ -82,7 +83,8 @@ class ACKTR:
 
         `out` is a run directory to write, as `acktr train` does.
         """
-        self.target_steps = self.steps + parse_count("steps", steps, 0)
+        steps = parse_count("steps", steps, 0)
+        self.target_steps = self.steps + steps
         # Each call is rounded up to a whole batch, so calls that add up to `total_steps` may aim a little past it.
         total = self.settings.total_steps
         if total and (self.steps >= total or self.target_steps > total + self._overshoot):
@@ -104,6 +106,8 @@ class ACKTR:
             self._stopping = False
             self._overshoot += max(self.steps - self.target_steps, 0)
             self._learner.wait()
+        if steps and self.steps >= self.target_steps and not self._learner.method.is_warm:
+            warn_of_no_learning(self.settings)
         return self
 
     def update(self, batch: Batch) -> UpdateReport:

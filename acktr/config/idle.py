@@ -48,6 +48,16 @@ def warn_of_warm_up(steps: int, settings: Settings) -> None:
         warnings.warn(message, SettingWarning, stacklevel=5)
 
 
+def warn_of_no_learning(settings: Settings) -> None:
+    """The text has no count of steps so far, so that Python shows it once to a loop of short calls."""
+    if not 0 < settings.total_steps <= settings.warmup_steps:  # else `warn_of_warm_up` has said so
+        message = (
+            "Training ended inside the warm-up, so nothing was learnt from these steps yet. "
+            f"Train on, or lower warmup_steps from {settings.warmup_steps:,}."
+        )
+        warnings.warn(message, SettingWarning, stacklevel=3)
+
+
 def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
     """Yield the reasons that hold, the most telling first."""
     of_critic = name.startswith("critic_") or name == "async_critic"

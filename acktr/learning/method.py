@@ -26,6 +26,7 @@ class Method(Protocol[Lesson]):
     policy: Policy
     optimizers: Mapping[str, Optimizer]
     memory: Memory | None
+    is_warm: bool  # whether it has the experience that it needs before its first step
 
     def complete(self, rollout: Rollout, keep_forward_pass: bool, wait: Callable[[], None]) -> Batch:
         """Return the rollout as a batch. Call `wait` before reading what the last update's `rest` changes."""

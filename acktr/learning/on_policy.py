@@ -43,6 +43,7 @@ class Lesson:
 
 class OnPolicy:
     memory: Memory | None = None
+    is_warm = True
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 import shutil
 import threading
+import warnings
 
 import gymnasium
 import keras
@@ -219,7 +220,8 @@ def test_only_a_new_critic_has_a_head_start(head_start, alone, tmp_path):
         return agent.optimizers["critic"].steps, agent.optimizers["actor"].steps
 
     with ACKTR(short_pendulum, head_start=head_start, **SMALL) as agent:
-        assert steps(agent.learn(32)) == (0, 0)
+        with pytest.warns(SettingWarning, match="inside the warm-up"):
+            assert steps(agent.learn(32)) == (0, 0)
         assert steps(agent.learn(64)) == (alone + 4, 2)
         agent.save(tmp_path / "agent.acktr")
     with ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum) as loaded:
@@ -233,6 +235,18 @@ def test_a_warm_up_that_the_memory_or_the_plan_cuts_short_gets_a_warning():
         assert agent.learn(32).optimizers["actor"].steps == 1
     with pytest.warns(SettingWarning, match="8,000 steps all go to the warm-up"):
         ACKTR(short_pendulum, preset="replay", total_steps=8000).close()
+
+
+def test_training_that_ends_inside_the_warm_up_gets_a_warning(tmp_path):
+    with ACKTR(short_pendulum, **SMALL) as agent:
+        with pytest.warns(SettingWarning, match="nothing was learnt.* warmup_steps from 64") as caught:
+            agent.learn(32)
+        assert [each.filename for each in caught] == [__file__]
+        with warnings.catch_warnings(action="error", category=SettingWarning):
+            agent.learn(0).learn(32).save(tmp_path / "agent.acktr")
+    without_memory = ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum)
+    with without_memory, pytest.warns(SettingWarning, match="nothing was learnt"):
+        without_memory.learn(32)
 
 
 def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_path):

@@ -55,7 +55,7 @@ class Replay:
         self.memory: Memory | None = self._memory
         self._rewards = RewardScaler(plan.returns.gamma)
         self._credit = 0.0  # steps that the experience so far has paid for, and that are not yet taken
-        self._is_warm, self._figures = False, _NO_FIGURES
+        self.is_warm, self._figures = False, _NO_FIGURES
 
     def complete(self, rollout: Rollout, keep_forward_pass: bool, wait: Callable[[], None]) -> Batch:
         return rollout.as_batch(None)
@@ -79,8 +79,8 @@ class Replay:
             valid=batch.counted,
         )
         self._memory.add(steps)
-        self._is_warm = self._is_warm or self._memory.steps >= spec.warmup_steps
-        if self._is_warm:
+        self.is_warm = self.is_warm or self._memory.steps >= spec.warmup_steps
+        if self.is_warm:
             self._credit += experience.count / spec.steps_per_update
         # In whole multiples of the usual number, so that the targets' call is traced for few shapes.
         due = int(self._credit) // spec.usual_steps * spec.usual_steps
@@ -122,7 +122,7 @@ class Replay:
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self.actor.temperature, self._credit = float(state["replay/temperature"]), float(state["replay/credit"])
         self._rewards.moments.set_state(section("returns", state))
-        self._rewards.returns, self._is_warm = state["running_returns"], False
+        self._rewards.returns, self.is_warm = state["running_returns"], False
         self.critic.set_state(state)
         self._memory.set_state(section("memory", state))
 
