@@ -183,6 +183,7 @@ class ACKTR:
                 name=self.supply.source.name,
                 unused_seed=self.supply.unused_seed,
                 info_keys=self.settings.info_keys,
+                noise_correlation=self.settings.noise_correlation,
             )
         return self._runner
 

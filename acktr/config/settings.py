@@ -58,6 +58,7 @@ class Settings:
 
     normalize_observations: bool = _setting(True, "spaces", "standardise observations that are not 8-bit pixels")
     center_pixels: bool = _setting(False, "spaces", "subtract the running mean image from 8-bit images, and rescale")
+    halve_pixels: bool = _setting(False, "spaces", "average each 2×2 square of large 8-bit images, for speed")
     image_layout: str = _setting(
         "auto",
         "spaces",
@@ -88,6 +89,9 @@ class Settings:
     lstm_size: int = _setting(0, "network", "units of an LSTM after the trunk; 0 for none", low=0)
     sequence_length: int = _setting(16, "network", "the most steps that an LSTM is unrolled for", low=1)
     initial_log_std: float = _setting(0.0, "network", "of continuous actions, whose bounds count as ±1")
+    noise_correlation: float = _setting(
+        0.0, "network", "between the noise on a continuous action and the next, in training", low=0, below=1
+    )
 
     optimizer: str = _setting("kfac", "step", "rmsprop makes the agent A2C", choices=("kfac", "rmsprop", "adam"))
     learning_rate: float = _setting(1.0, "step", "the longest step, once momentum has built up", above=0)
@@ -202,7 +206,7 @@ FIXED_SETTINGS = (
     *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
-    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic"),
+    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic", "halve_pixels"),
 )
 
 

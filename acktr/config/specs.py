@@ -12,6 +12,7 @@ class Task:
     images: bool = False
     large_images: bool = False  # that get the three convolutions of `conv_filters`
     eight_bit_images: bool = False
+    large_eight_bit_images: bool = False
     standardizable: bool = True  # whether some part of an observation is real numbers
     stacked_axes: bool = False  # whether some part has three axes or more
     reals: bool = False  # whether an action has continuous parts
@@ -128,7 +129,7 @@ class RolloutSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    spaces: Mapping[str, object]  # the settings by which they were read
+    spaces: Mapping[str, object]  # the settings by which they are read and explored
     seed: int
     actor: ActorSpec
     critic: CriticSpec | None  # None if the actor's network has the value head

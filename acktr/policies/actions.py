@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 from acktr.envs.masks import MaskReader
 from acktr.envs.spaces import leaf_spaces, leaves, nest, options_and_start
 from acktr.errors import InputError
+from acktr.policies.noise import Noise
 
 ILLEGAL = -1e9  # the logit of a masked option. It is finite so that 0 × it is 0.
 _INTEGER_LIMITS = 2.0 ** np.array([31, 32, 63, 64])  # as bounds of a wide range, they only stand in for infinity
@@ -85,9 +86,7 @@ class ActionCodec:
         if not self.num_outputs:
             raise InputError(f"The action space {space} is empty. Give the agent something to choose.")
 
-    def sample(
-        self, outputs: np.ndarray, log_std: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None
-    ) -> Any:
+    def sample(self, outputs: np.ndarray, log_std: np.ndarray, masks: np.ndarray | None, rng: Noise | None) -> Any:
         """Return a batch of members of the space. With no `rng` they are the most likely ones."""
         size = len(outputs)
         logits, reals = outputs[:, : self.num_logits], outputs[:, self.num_logits :]

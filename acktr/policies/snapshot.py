@@ -10,6 +10,7 @@ import numpy as np
 from acktr.policies.actions import ActionCodec
 from acktr.policies.inference import Frozen, Result
 from acktr.policies.network import Heads
+from acktr.policies.noise import Noise
 from acktr.policies.observations import ObservationCodec
 
 
@@ -32,7 +33,7 @@ class Snapshot:
         results = [each.run(inputs, part) for each, part in zip(self.networks, self.split_state(state), strict=True)]
         return Heads(results[0][0].outputs, results[-1][0].values), np.concatenate([part for _, part in results], 1)
 
-    def choose(self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None) -> Any:
+    def choose(self, outputs: np.ndarray, masks: np.ndarray | None, rng: Noise | None) -> Any:
         """Return a batch of actions. With no `rng` they are the most likely ones."""
         return self.actions.sample(outputs, self.log_std, masks, rng)
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from scipy import special
 
 from acktr.policies.likelihood import LOG_ROOT_TWO_PI
+from acktr.policies.noise import Noise
 from acktr.policies.snapshot import Snapshot
 
 _LOWEST, _RANGE = -5.0, 7.0  # of log σ
@@ -17,7 +18,7 @@ _OFFSET = 0.75  # so that an output of 0 is a σ of 0.8, whose squashed samples 
 
 
 class SquashedSnapshot(Snapshot):
-    def choose(self, outputs: np.ndarray, masks: np.ndarray | None, rng: np.random.Generator | None) -> Any:
+    def choose(self, outputs: np.ndarray, masks: np.ndarray | None, rng: Noise | None) -> Any:
         mean, log_std = mean_and_log_std(outputs)
         drawn = mean if rng is None else mean + np.exp(log_std) * rng.standard_normal(mean.shape)
         return self.actions.sample(np.tanh(drawn), log_std, None, None)

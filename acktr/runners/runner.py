@@ -13,6 +13,7 @@ from acktr.envs.infos import InfoPicker
 from acktr.envs.masks import stack_masks
 from acktr.envs.spaces import first_not_finite, leaves, stack
 from acktr.errors import EnvError, InputError
+from acktr.policies.noise import CorrelatedNoise
 from acktr.policies.policy import Policy
 from acktr.policies.snapshot import Snapshot
 from acktr.runners.batch import Batch, Episode
@@ -44,9 +45,10 @@ class Runner:
         name: str,
         unused_seed: Callable[[int], int] = int,
         info_keys: Sequence[str] = (),
+        noise_correlation: float = 0.0,
     ) -> None:
         self.envs, self._policy, self._rng, self._learner = envs, policy, rng, learner
-        self._unused_seed = unused_seed
+        self._unused_seed, self._noise_correlation = unused_seed, noise_correlation
         self._steps, self._seed, self._name, self._pick = steps, seed, name, InfoPicker(info_keys)
         self._arrays: list[np.ndarray] | None = None  # the leaves of the observations to act on
         self._clock = 0  # steps of each environment since the runner was made
@@ -75,6 +77,7 @@ class Runner:
     def _reset(self) -> None:
         size, self._arrays = self.envs.num_envs, None
         self._state = self._policy.initial_state(size)
+        self._noise = CorrelatedNoise(self._rng, self._noise_correlation, size)
         self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
         self._take(*self._call(self.envs.reset, self._unused_seed(self._seed)))
 
@@ -87,7 +90,7 @@ class Runner:
                 buffer[t] = array
             decisions.append(self._decide(behaviour, [buffer[t] for buffer in seen], keep_maps, length))
             masks.append(self._masks)
-            chosen = behaviour.choose(decisions[-1].heads.outputs, self._masks, self._rng)
+            chosen = behaviour.choose(decisions[-1].heads.outputs, self._masks, self._noise)
             # Copied, since an environment may edit them.
             actions.append([leaf.copy() for leaf in leaves(behaviour.actions.space, chosen)])
             self._clock += 1
@@ -157,8 +160,10 @@ class Runner:
         valid = True if step.valid is None else step.valid
         self._returns += step.rewards * valid
         self._lengths += valid
+        ended = step.terminated | step.truncated | np.logical_not(valid)
+        self._noise.forget(ended)
         if self._state is not None:
-            self._state[step.terminated | step.truncated | np.logical_not(valid)] = 0
+            self._state[ended] = 0
         over = step.episode_over.nonzero()[0]
         episodes = [
             Episode(float(self._returns[index]), int(self._lengths[index]), self._pick(step.infos[index]), share)
