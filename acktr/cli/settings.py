@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from acktr.cli.parser import count
+from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
@@ -21,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     groups = {
         name: parser.add_argument_group(name) for name in dict.fromkeys(s.metadata["group"] for s in fields(Settings))
     }
-    defaults = Settings()
+    defaults = resolve_settings("control", {})
     for setting in fields(Settings):
         default, flag = getattr(defaults, setting.name), setting.name.replace("_", "-")
         options: dict[str, Any] = {"metavar": "|".join(setting.metadata["choices"]) or "N"}

@@ -103,6 +103,7 @@ def _of_the_task(name: str, s: Settings) -> Iterator[str]:
         "activation": "there are no hidden layers",
         "critic_activation": "there are no hidden layers",
         "normalize_layers": "there are no hidden layers",
+        "critic_normalize_layers": "normalize_layers is on" if s.normalize_layers else "there are no hidden layers",
         "entropy_decay": "entropy_coef is 0",
         "critic_target": "with gae_lambda=1 both targets are the same",
         "async_critic": "only a built-in dense critic outside a tf.distribute strategy can learn in the background",

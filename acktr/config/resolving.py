@@ -199,7 +199,7 @@ def _trunk(s: Settings, task: Task, *, critic: bool = False) -> TrunkSpec | None
         conv_filters=s.conv_filters if task.large_images else (),
         hidden_sizes=sizes,
         activation=s.critic_activation if own_activation else s.activation if sizes else None,
-        normalize_layers=bool(sizes) and s.normalize_layers,
+        normalize_layers=bool(sizes) and (s.normalize_layers or (critic and s.critic_normalize_layers)),
     )
 
 

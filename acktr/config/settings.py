@@ -1,4 +1,4 @@
-"""Every setting of an agent. The defaults here are the `control` preset; the other presets override some."""
+"""Every setting of an agent. Each preset overrides some of the defaults here."""
 
 import math
 from dataclasses import dataclass, field, fields
@@ -132,6 +132,7 @@ class Settings:
     )
     critic_hidden_sizes: tuple[int, ...] = _setting((), "separate critic", "its hidden_sizes, if others", low=1)
     critic_activation: str = _setting("same", "separate critic", "its activation", choices=("same", *_ACTIVATIONS))
+    critic_normalize_layers: bool = _setting(False, "separate critic", "normalize_layers for it alone")
     critic_extra_inputs: bool = _setting(
         False, "separate critic", "show it the policy's outputs and the episode's step"
     )
@@ -206,7 +207,8 @@ FIXED_SETTINGS = (
     *("preset", "normalize_observations", "center_pixels", "conv_filters", "hidden_sizes", "activation"),
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
-    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic", "halve_pixels"),
+    *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic"),
+    *("halve_pixels", "critic_normalize_layers"),
 )
 
 

@@ -31,7 +31,7 @@ def test_a_restart_keeps_the_skill_explores_again_and_learns_the_opposite(traine
     assert (agent.steps, agent.episodes, agent.settings.total_steps, np.isnan(agent.recent_return)) == (0, 0, 0, True)
     assert old.probabilities.diagonal().min() > 0.95
     assert 0.5 < new.probabilities.diagonal().min() <= new.probabilities.max() < 0.85
-    np.testing.assert_allclose([new.mean, new.std], [old.mean, np.full((2, 1), 0.5)], rtol=1e-5)
+    np.testing.assert_allclose([new.mean, new.std], [old.mean, np.full((2, 1), 0.5 * np.exp(-0.8))], rtol=1e-5)
     assert evaluate(agent.learn(6400), 10).mean_return > 0.8
 
 
