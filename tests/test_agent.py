@@ -328,3 +328,14 @@ def test_keeping_the_forward_pass_changes_the_update_only_by_rounding():
     assert [each.shape for each in batch.estimates.forward_pass.maps[0]] == [(32, 10, 10, 16), (32, 4, 4, 16)]
     assert moves[1][0] == pytest.approx(moves[0][0], rel=0.01)
     np.testing.assert_allclose(moves[1][1], moves[0][1], atol=1e-3 * np.abs(moves[0][1]).max())
+
+
+@pytest.mark.parametrize(("name", "actor_too"), [("critic_normalize_layers", False), ("normalize_layers", True)])
+def test_a_normalised_network_ignores_the_scale_of_its_first_layer(name, actor_too):
+    agent = ACKTR("Pendulum-v1", **{"critic_normalize_layers": False, "normalize_observations": False, name: True})
+    seen = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+    before = agent.inspect(seen)
+    agent.set_weights([3 * array if array.shape == (3, 64) else array for array in agent.get_weights()])
+    after = agent.inspect(seen)
+    np.testing.assert_allclose(after.values, before.values, atol=1e-5)
+    assert np.allclose(after.mean, before.mean, atol=1e-5) == actor_too

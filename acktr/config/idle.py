@@ -75,8 +75,6 @@ def _reasons(name: str, s: Settings, task: Task) -> Iterator[str]:
         yield "no action is continuous"
     if of_critic and s.shared_trunk:
         yield "with shared_trunk the critic has no network or steps of its own. See value_coef, or turn that off"
-    if name == "halve_pixels" and task.custom_network:
-        yield "your own network gets images at their full size"
     if name.endswith(("hidden_sizes", "activation", "conv_filters", "normalize_layers")) and task.custom_network:
         yield "your own network takes the place of those layers"
     yield from _of_the_task(name, s)
@@ -94,7 +92,6 @@ def _of_the_task(name: str, s: Settings) -> Iterator[str]:
     reasons = {
         "conv_filters": "there is no image of 36 pixels a side or more",
         "center_pixels": "there is no 8-bit image",
-        "halve_pixels": "there is no 8-bit image of 36 pixels a side or more",
         "normalize_observations": "there are only discrete values and 8-bit images. See center_pixels",
         "image_layout": "no part of the observation has three or four axes",
         "tracking_camera": "it is for pixels=True",

@@ -63,7 +63,6 @@ def _spaces(s: Settings, task: Task) -> dict[str, object]:
     applies = {
         "normalize_observations": task.standardizable,
         "center_pixels": task.eight_bit_images,
-        "halve_pixels": task.large_eight_bit_images and not task.custom_network,
         "image_layout": task.stacked_axes,
         "widest_bounds": task.reals,
         "noise_correlation": task.reals,

@@ -58,7 +58,6 @@ class Settings:
 
     normalize_observations: bool = _setting(True, "spaces", "standardise observations that are not 8-bit pixels")
     center_pixels: bool = _setting(False, "spaces", "subtract the running mean image from 8-bit images, and rescale")
-    halve_pixels: bool = _setting(False, "spaces", "average each 2×2 square of large 8-bit images, for speed")
     image_layout: str = _setting(
         "auto",
         "spaces",
@@ -208,7 +207,7 @@ FIXED_SETTINGS = (
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs"),
     *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic"),
-    *("halve_pixels", "critic_normalize_layers"),
+    "critic_normalize_layers",
 )
 
 

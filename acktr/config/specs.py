@@ -12,7 +12,6 @@ class Task:
     images: bool = False
     large_images: bool = False  # that get the three convolutions of `conv_filters`
     eight_bit_images: bool = False
-    large_eight_bit_images: bool = False
     standardizable: bool = True  # whether some part of an observation is real numbers
     stacked_axes: bool = False  # whether some part has three axes or more
     reals: bool = False  # whether an action has continuous parts

@@ -17,15 +17,16 @@ from acktr.learning.on_policy import OnPolicy
 from acktr.learning.progress import Progress
 from acktr.learning.replay.method import Replay
 from acktr.policies.actions import ActionCodec
-from acktr.policies.observations import PAPER_SIDE, ObservationCodec
+from acktr.policies.observations import ObservationCodec
+from acktr.policies.trunks import LARGE_IMAGE
 
 
 def build_learner(
     spaces: tuple[Space, Space], settings: Settings, network: Any, replicas: Replicas, *, asked: Collection[str]
 ) -> Learner:
     """`spaces` are the observations' and the actions'. `asked` names the settings that the user chose."""
-    s, halve = settings, settings.halve_pixels and network is None
-    observations = ObservationCodec(spaces[0], s.normalize_observations, s.center_pixels, s.image_layout, halve)
+    s = settings
+    observations = ObservationCodec(spaces[0], s.normalize_observations, s.center_pixels, s.image_layout)
     actions = ActionCodec(spaces[1], s.widest_bounds)
     check_memory(s, observations.features, observations.pixels, actions.num_outputs)
     task = _task(observations, actions, network is not None, replicas.strategy is not None)
@@ -42,8 +43,7 @@ def _task(observations: ObservationCodec, actions: ActionCodec, custom_network: 
     return Task(
         features=observations.features,
         images=bool(observations.images),
-        large_images=any(part.side >= PAPER_SIDE for part in observations.images),
-        large_eight_bit_images=any(part.is_pixels and part.side >= PAPER_SIDE for part in observations.images),
+        large_images=any(min(part.shape[:2]) >= LARGE_IMAGE for part in observations.images),
         eight_bit_images=any(part.is_pixels for part in boxes),
         standardizable=any(not part.is_pixels and part.space.dtype != bool for part in boxes),
         stacked_axes=any(len(part.space.shape) > 2 for part in boxes),

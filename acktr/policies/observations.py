@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium import Space, spaces
 
@@ -14,7 +13,6 @@ from acktr.envs.normalization import RunningMoments, Total
 from acktr.envs.spaces import check_observation_space, leaf_spaces, leaves
 from acktr.errors import InputError
 
-PAPER_SIDE = 36  # the shortest that the paper's convolutions fit
 _SMALLEST_IMAGE = 8  # anything with a shorter side is flattened
 _LARGE_IMAGE = 48
 _BACKGROUND_EXAMPLES = 32  # of each batch
@@ -30,7 +28,6 @@ class Part:
     options: np.ndarray | None = None  # for discrete values, which become one-hot: how many each has
     moments: RunningMoments | None = None  # for an image, of each channel
     background: RunningMoments | None = None  # for an 8-bit image that is centred, of each pixel
-    halved: bool = False  # for an 8-bit image: whether each square of four pixels becomes their mean
 
     @property
     def is_image(self) -> bool:
@@ -40,12 +37,6 @@ class Part:
     def is_pixels(self) -> bool:
         """8-bit images stay 8-bit until they are on the device."""
         return self.is_image and self.space.dtype == np.uint8 and self.space.high.min() == 255
-
-    @property
-    def side(self) -> int:
-        """An image's shorter side, before any halving."""
-        assert self.axes is not None
-        return min(self.space.shape[axis] for axis in self.axes[:2])
 
     @property
     def size(self) -> int:
@@ -62,11 +53,8 @@ class Part:
             return one_hot
         if self.axes is None:
             return values.reshape(len(values), self.size)
-        if self.halved:
-            planes = values.transpose(0, *(axis + 1 for axis in (*self.axes[2:], *self.axes[:2])))
-            return _channels_last(_halved(planes, *self.shape))
-        if self.axes == (1, 2, 0):
-            return _channels_last(values)
+        if self.axes == (1, 2, 0):  # several times faster than a transposed copy
+            return np.stack([values[:, channel] for channel in range(values.shape[1])], axis=-1)
         return values.transpose(0, *(axis + 1 for axis in self.axes)).reshape(len(values), *self.shape)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
@@ -74,25 +62,13 @@ class Part:
         if self.moments is not None:
             return self.moments.standardize(arranged)
         encoded = arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
-        if self.is_pixels and values.dtype != np.uint8 and not _survives_as_bytes(values):
+        if self.is_pixels and arranged.dtype != np.uint8 and not _survives_as_bytes(arranged):
             warnings.warn(
-                f"An image is {values.dtype}, with values that {self.space} cannot hold, so the network sees another "
+                f"An image is {arranged.dtype}, with values that {self.space} cannot hold, so the network sees another "
                 "picture. Return whole numbers from 0 to 255, or make the space float32.",
                 stacklevel=1,  # so that it shows once
             )
         return encoded
-
-
-def _channels_last(planes: np.ndarray) -> np.ndarray:
-    """This is several times faster than a transposed copy."""
-    return np.stack([planes[:, channel] for channel in range(planes.shape[1])], axis=-1)
-
-
-def _halved(planes: np.ndarray, height: int, width: int, channels: int) -> np.ndarray:
-    """Return the rounded mean of each 2×2 square of the last two axes. An odd row or column at the end is dropped."""
-    rows = np.ascontiguousarray(planes[..., : 2 * height, : 2 * width], np.uint8).reshape(-1, 2 * width)
-    means = cv2.resize(rows, (width, len(rows) // 2), interpolation=cv2.INTER_AREA) if len(rows) else rows
-    return means.reshape(len(planes), channels, height, width)
 
 
 def _survives_as_bytes(image: np.ndarray) -> bool:
@@ -124,7 +100,7 @@ def _image_axes(space: spaces.Box, layout: str) -> tuple[int, ...] | None:
     return axes if min(shape[axes[0]], shape[axes[1]]) >= _SMALLEST_IMAGE else None
 
 
-def _part(space: Any, normalize: bool, center: bool, layout: str, halve: bool) -> Part:
+def _part(space: Any, normalize: bool, center: bool, layout: str) -> Part:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         options = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.intp)
         return Part(space, (int(options.sum()),), options=options)
@@ -137,19 +113,15 @@ def _part(space: Any, normalize: bool, center: bool, layout: str, halve: bool) -
     height, width, *channels = (space.shape[axis] for axis in axes)
     part = Part(space, (height, width, math.prod(channels)), axes)
     if part.is_pixels:
-        if halve and part.side >= PAPER_SIDE:
-            part = replace(part, shape=(height // 2, width // 2, part.shape[2]), halved=True)
         return replace(part, background=RunningMoments(part.shape)) if center else part
     return replace(part, moments=RunningMoments(part.shape[2:])) if normalize else part
 
 
 class ObservationCodec:
-    def __init__(
-        self, space: Space, normalize: bool, center_pixels: bool = False, layout: str = "auto", halve: bool = False
-    ) -> None:
+    def __init__(self, space: Space, normalize: bool, center_pixels: bool = False, layout: str = "auto") -> None:
         check_observation_space(space)
         self.space = space
-        self.parts = [_part(leaf, normalize, center_pixels, layout, halve) for leaf in leaf_spaces(space)]
+        self.parts = [_part(leaf, normalize, center_pixels, layout) for leaf in leaf_spaces(space)]
         self.images = [part for part in self.parts if part.is_image]
         self.features = sum(part.size for part in self.parts if not part.is_image)
         self.pixels = sum(part.size for part in self.images)
@@ -159,7 +131,7 @@ class ObservationCodec:
 
     @property
     def has_large_image(self) -> bool:
-        return any(part.side >= _LARGE_IMAGE for part in self.images)
+        return any(min(part.shape[:2]) >= _LARGE_IMAGE for part in self.images)
 
     def split(self, observations: Any) -> tuple[list[np.ndarray], tuple[int, ...]]:
         """Return the leaves with one batch axis, and the leading axes that they came with."""

@@ -13,21 +13,19 @@ from acktr.envs.spaces import nest
 from acktr.errors import InputError
 from acktr.policies.centering import PixelScaling
 from acktr.policies.layers import Layer, hidden_layers, orthogonal
-from acktr.policies.observations import PAPER_SIDE, ObservationCodec, Part
+from acktr.policies.observations import ObservationCodec
 
+LARGE_IMAGE = 36  # the shortest side that the paper's convolutions fit
 _PAPER_CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # size, stride
-_FIRST_ON_HALVED = (4, 2)  # it covers the same parts of the picture
 
 FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
 
 
-def _convolutions(image: Part, filters: Sequence[int]) -> list[tuple[int, int, int]]:
+def _convolutions(side: int, filters: Sequence[int]) -> list[tuple[int, int, int]]:
     """Return the paper's layers, more for a larger image, or smaller ones for an image that they do not fit."""
-    side = image.side
-    if side < PAPER_SIDE:
+    if side < LARGE_IMAGE:
         return [(16, 3, 1 if side < 16 else 2), (16, 3, 2)]
-    shapes = (_FIRST_ON_HALVED, *_PAPER_CONVOLUTIONS[1:]) if image.halved else _PAPER_CONVOLUTIONS
-    layers = [(count, *shape) for count, shape in zip(filters, shapes, strict=True)]
+    layers = [(count, *shape) for count, shape in zip(filters, _PAPER_CONVOLUTIONS, strict=True)]
     return [*layers, *[(filters[-1], 3, 2)] * max(0, math.ceil(math.log2(side / 128)))]
 
 
@@ -48,7 +46,7 @@ class BuiltInTrunk:
                     data_format="channels_last",  # whatever Keras is configured for
                     dtype="float32",
                 )
-                for depth, shape in enumerate(_convolutions(part, spec.trunk.conv_filters))
+                for depth, shape in enumerate(_convolutions(min(part.shape[:2]), spec.trunk.conv_filters))
             ]
             for image, part in enumerate(codec.images)
         ]

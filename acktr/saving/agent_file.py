@@ -79,7 +79,7 @@ def _check_widths(saved: SavedAgent) -> None:
     claimed = [4 * s.lstm_size, *_layer_widths(saved.network)]
     if saved.network is None:
         claimed += [*s.hidden_sizes, *(() if s.shared_trunk else s.critic_hidden_sizes)]
-        claimed += s.conv_filters if any(len(shape) == 4 and shape[0] in (4, 8) for shape in shapes) else ()
+        claimed += s.conv_filters if any(len(shape) == 4 and shape[0] == 8 for shape in shapes) else ()
     if max(claimed) > max(length for shape in shapes for length in shape):
         raise ValueError(f"it describes a layer of {max(claimed):,} units, and has no weights that wide")
 

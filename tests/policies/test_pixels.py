@@ -1,16 +1,13 @@
-"""Centred and halved images, and the convolutions' widths."""
+"""Centred images, and the convolutions' widths."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
 from acktr import ACKTR, evaluate
-from acktr.errors import InputError, SettingWarning
-from acktr.policies.observations import ObservationCodec
+from acktr.errors import InputError
 from acktr.runs.export import export
-from acktr.runs.export.formats import FORMATS
 from common.toy_envs import Bandit
 
 SCENERY = np.random.default_rng(0).integers(50, 150, (8, 8, 1), np.uint8)
@@ -59,54 +56,3 @@ def test_conv_filters_are_the_kernels_widths():
     assert kernels == [(8, 8, 3, 5), (4, 4, 5, 6), (3, 3, 6, 7)]
     with pytest.raises(InputError, match=r"GB.*conv_filters"):
         ACKTR(make, conv_filters="1M,1M,1")
-
-
-@pytest.mark.parametrize(
-    ("shape", "to_channels_last"),
-    [
-        ((4, 40, 40), (0, 2, 3, 1)),
-        ((37, 43, 3), (0, 1, 2, 3)),
-        ((2, 39, 39, 3), (0, 2, 3, 1, 4)),
-        ((36, 41), (0, 1, 2)),
-    ],
-)
-def test_halving_is_the_rounded_mean_of_each_square(shape, to_channels_last):
-    images = np.random.default_rng(0).integers(256, size=(5, *shape), dtype=np.uint8)
-    whole = images.transpose(to_channels_last)
-    means = tf.nn.avg_pool2d(whole.reshape(*whole.shape[:3], -1).astype(np.float32), 2, 2, "VALID")
-    codec = ObservationCodec(spaces.Box(0, 255, shape, np.uint8), normalize=True, halve=True)
-    for given in (images, images.astype(float)):
-        np.testing.assert_array_equal(codec.encode([given])[0], np.floor(means + 0.5).astype(np.uint8), strict=True)
-
-
-def halved_agent(space, **settings):
-    return ACKTR(observation_space=space, action_space=spaces.Box(-9, 9, (2,)), halve_pixels=True, **settings)
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_a_halving_agent_takes_whole_images_also_once_loaded_or_exported(name, tmp_path):
-    for package in FORMATS[name].needs:
-        pytest.importorskip(package)
-    space = spaces.Box(0, 255, (2, 45, 45), np.uint8, seed=0)
-    agent, seen = halved_agent(space, conv_filters="5,6,7", policy_gain=1), np.stack([space.sample(), space.sample()])
-    assert agent.get_weights()[0].shape == (4, 4, 2, 5)
-    expected = agent.predict(seen, deterministic=True)[0]
-    agent.save(tmp_path / "agent")
-    export(ACKTR.load(tmp_path / "agent"), tmp_path / "model", name)
-    exported = FORMATS[name].open(tmp_path / "model")({"observation": seen})["action"]
-    np.testing.assert_allclose(exported, expected, atol=1e-5)
-    with pytest.raises(InputError, match="halve_pixels is True in this agent"):
-        ACKTR.load(tmp_path / "agent", halve_pixels=False)
-
-
-@pytest.mark.parametrize(
-    ("space", "settings", "reason"),
-    [
-        (spaces.Box(0, 255, (35, 35, 1), np.uint8), {}, "no 8-bit image of 36"),
-        (spaces.Box(0, 1, (40, 40, 1)), {}, "no 8-bit image of 36"),
-        (spaces.Box(0, 255, (40, 40, 1), np.uint8), {"network": keras.layers.Flatten}, "your own network"),
-    ],
-)
-def test_what_is_not_halved_gets_a_warning(space, settings, reason):
-    with pytest.warns(SettingWarning, match=f"halve_pixels=True has no effect: .*{reason}"):
-        assert halved_agent(space, **settings).policy.observations.images[0].shape == space.shape

@@ -32,12 +32,6 @@ def leaf_names(space: Space, root: str) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}_{index}" for index, name in enumerate(names)]
 
 
-def _halved(images: tf.Tensor, channels: int) -> tf.Tensor:
-    """Halves are rounded up, as OpenCV's are."""
-    whole = tf.reshape(tf.cast(images, tf.float32), [-1, *images.shape[1:3], channels])
-    return tf.cast(tf.floor(tf.nn.avg_pool2d(whole, 2, 2, "VALID") + 0.5), tf.uint8)
-
-
 class PolicyGraph:
     """If `narrow`, it computes in float32, and its inputs and outputs have only the commonest types."""
 
@@ -88,7 +82,6 @@ class PolicyGraph:
         values = values if part.is_pixels else tf.cast(values, self._real)
         if part.axes is not None:
             values = tf.transpose(values, [0, *(axis + 1 for axis in part.axes)])
-        values = _halved(values, part.shape[2]) if part.halved else values
         values = tf.reshape(values, [-1, *part.shape] if part.is_image else [-1, part.size])
         values = values if part.moments is None else self._standardized(values, part.moments)
         return values if part.is_pixels else tf.cast(values, tf.float32)
