@@ -137,7 +137,8 @@ def test_space_is_learnt_saved_and_exported(pair, tmp_path):
     make = lambda: Bandit(**{key: value for kind in pair for key, value in KINDS[kind].items()})
     with ACKTR(make, seed=0) as agent:
         assert evaluate(agent, 100).mean_return < 0.85
-        score = learn_until(agent, 0.96)
+        # A step moves the mean by a share of σ, and the unbounded target is over four σ away.
+        score = learn_until(agent, 0.96, 100_000 if "act box unbounded" in pair else 40_000)
         assert score > 0.93
         agent.save(tmp_path / "agent")
     loaded = ACKTR.load(tmp_path / "agent")
