@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from acktr.compute.aligned import aligned_empty, handed_over
+from acktr.compute.compiled import Compiled
 from acktr.compute.replicas import Replicas
 
 _NUMBERS = (int, float)
+_LARGE = 2**18  # bytes from which it pays to spare TensorFlow its copies
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,19 @@ def summed(
         results = function(per_replica)
         outputs += [aux for _, aux in results]
         fresh = [tensors for tensors, _ in results]
-        sums = [list(map(_add, old, new)) for old, new in zip(sums, fresh, strict=True)] if sums else fresh
+        sums = [_add(old, new) for old, new in zip(sums, fresh, strict=True)] if sums else fresh
     return replicas.total(sums), outputs
 
 
-def _add(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    if second.shape == [0]:  # a piece without statistics
-        return first
-    with tf.device(first.device):
-        return first + second
+def _add(totals: list[tf.Tensor], terms: list[tf.Tensor]) -> list[tf.Tensor]:
+    with tf.device(totals[0].device):
+        return _add_at_once(totals, terms)
+
+
+@Compiled
+def _add_at_once(totals: list[tf.Tensor], terms: list[tf.Tensor]) -> list[tf.Tensor]:
+    """A piece without statistics has an empty term for them."""
+    return [total if term.shape == [0] else total + term for total, term in zip(totals, terms, strict=True)]
 
 
 def join(pieces: list[Piece], outputs: list[Any]) -> Any:
@@ -137,6 +144,13 @@ def _take(data: Any, rows: np.ndarray, size: int) -> Any:
     def take(leaf: Any) -> Any:
         if tuple(getattr(leaf, "shape", ()))[:1] != (size,):
             return leaf
-        return tf.gather(leaf, rows) if tf.is_tensor(leaf) else np.asarray(leaf)[rows]
+        return tf.gather(leaf, rows) if tf.is_tensor(leaf) else _rows_of(np.asarray(leaf), rows)
 
     return tf.nest.map_structure(take, data)
+
+
+def _rows_of(array: np.ndarray, rows: np.ndarray) -> Any:
+    if array.dtype not in (np.uint8, np.float32) or array[:1].nbytes * len(rows) < _LARGE:
+        return array[rows]
+    taken = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
+    return handed_over(array.take(rows, 0, taken, "clip"))  # "raise" would go through a buffer

@@ -1,6 +1,6 @@
 """The only uses of TensorFlow's private names. pyproject.toml allows only the releases on which they were tested."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -24,3 +24,13 @@ def variables_in(graph: tf.Graph) -> list[tf.Variable]:
 def body_of(call: tf.Operation) -> tf.Graph:
     """Return the graph of the nested function that the op calls."""
     return call.graph._get_function(call.get_attr("f").name).graph
+
+
+def replace_gradient(op: tf.Operation, gradients: Callable[..., Any]) -> None:
+    """Have `tf.gradients` use a function for this one op. `tf.custom_gradient` would hide the op's output from it."""
+    op._gradient_function = gradients
+
+
+def is_compiled_by_xla() -> bool:
+    """Whether the graph being traced is."""
+    return tf.__internal__.get_enclosing_xla_context() is not None

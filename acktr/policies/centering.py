@@ -1,6 +1,7 @@
 """Turning 8-bit images into floats, on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -44,11 +45,27 @@ class PixelScaling:
                 mean.assign(moments.mean.astype(np.float32))
                 scale.assign(np.float32(_DEVIATION / max(np.sqrt(moments.variance.mean()), _LEAST_SPREAD)))
 
+    def mean_and_scale(self, index: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return what is subtracted from an image, and what the rest is multiplied by."""
+        mean, scale = self._centres.get(index, _uncentred(self._images[index]))
+        return tf.convert_to_tensor(mean), tf.convert_to_tensor(scale)
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> list[tuple[np.ndarray, Any]]:
+        """Return every image's mean and scale. It takes the values of its own variables, in order, off `weights`."""
+        return [
+            (next(weights), next(weights)) if index in self._centres else _uncentred(part)
+            for index, part in enumerate(self._images)
+        ]
+
     def _floats(self, index: int, image: tf.Tensor) -> tf.Tensor:
         if index in self._centres:
             mean, scale = self._centres[index]
             return (tf.cast(image, tf.float32) - mean) * scale
         return tf.cast(image, tf.float32) * (1 / 255) if image.dtype == tf.uint8 else image
+
+
+def _uncentred(part: Part) -> tuple[np.ndarray, float]:
+    return np.zeros(part.shape, np.float32), 1 / 255 if part.is_pixels else 1.0
 
 
 def _constant(value: np.ndarray | float) -> keras.Variable:

@@ -12,6 +12,7 @@ from acktr.compute.private import call_flat
 from acktr.compute.variables import backing
 from acktr.compute.weights import Weights
 from acktr.policies.centering import PixelScaling
+from acktr.policies.incremental import IncrementalPass
 from acktr.policies.network import Heads, Network
 from acktr.policies.observations import ObservationCodec
 from acktr.policies.trunks import BuiltInTrunk
@@ -25,6 +26,7 @@ class Frozen(NamedTuple):
 
     run: Callable[[Sequence[np.ndarray], np.ndarray | None], Result]  # on encoded observations and a state
     log_std: np.ndarray
+    incremental: Callable[[], IncrementalPass] | None = None  # for a network whose results have maps
 
 
 def input_specs(codec: ObservationCodec, extra_features: int = 0) -> list[tf.TensorSpec]:
@@ -51,11 +53,14 @@ class GraphInference:
         weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
         self._step = tf.function(step).get_concrete_function(weights, *inputs, *state)
         self._weights, self._has_log_std = Weights(variables), network.log_std is not None
+        self._network, self._scaling = network, scaling
         self._keeps_maps = is_on_host(network)  # an accelerator has time to convolve again, and little memory to spare
 
     def freeze(self) -> Frozen:
         weights = self._weights.read()
-        return Frozen(functools.partial(self._run, weights), weights[-1].numpy() if self._has_log_std else _NO_LOG_STD)
+        log_std = weights[-1].numpy() if self._has_log_std else _NO_LOG_STD
+        incremental = functools.cache(lambda: IncrementalPass(self._network, self._scaling, map(np.asarray, weights)))
+        return Frozen(functools.partial(self._run, weights), log_std, incremental)
 
     def _run(self, weights: list[tf.Tensor], inputs: Sequence[np.ndarray], state: np.ndarray | None) -> Result:
         arrays, size = [array for array in (*inputs, state) if array is not None], len(inputs[0])
@@ -63,7 +68,8 @@ class GraphInference:
             arrays = [np.repeat(array, 2, axis=0) for array in arrays]
         heads, after = call_flat(self._step, [*weights, *map(tf.constant, arrays)])
         outputs, values, state = (None if t is None else t.numpy()[:size] for t in (heads.outputs, heads.values, after))
-        return Heads(outputs, values, heads.maps if self._keeps_maps and size > 1 else None), state
+        maps = heads.maps if self._keeps_maps else None
+        return Heads(outputs, values, maps and [[np.asarray(t)[:size] for t in tower] for tower in maps]), state
 
 
 class NumpyInference:
@@ -73,17 +79,9 @@ class NumpyInference:
         self._network, self._weights = network, Weights(network.variables)
 
     def freeze(self) -> Frozen:
-        network, arrays = self._network, (tensor.numpy() for tensor in self._weights.read())
-        layers = [layer.on_host(arrays) for layer in network.trunk.layers]
-        policy, value = (head and head.on_host(arrays) for head in (network.policy_head, network.value_head))
-
-        def run(inputs: Sequence[np.ndarray], state: np.ndarray | None) -> Result:
-            (hidden,) = inputs
-            for layer in layers:
-                hidden = layer(hidden)
-            return Heads(policy and policy(hidden), value and value(hidden)[:, 0]), None
-
-        return Frozen(run, next(arrays, _NO_LOG_STD))
+        arrays = (tensor.numpy() for tensor in self._weights.read())
+        run = self._network.on_host(arrays)
+        return Frozen(lambda inputs, _: (run(*inputs), None), next(arrays, _NO_LOG_STD))
 
 
 Inference = GraphInference | NumpyInference

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from acktr.config.specs import NetworkSpec
 from acktr.policies.layers import Dense, RmsNorm
-from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, FeatureMaps
+from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, KnownMaps
 
 
 class Heads(NamedTuple):
@@ -67,7 +67,7 @@ class Network:
                 layer.renormalize()
 
     def step(
-        self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None, known: FeatureMaps | None = None
+        self, inputs: Sequence[tf.Tensor], state: tf.Tensor | None, known: KnownMaps | None = None
     ) -> tuple[Heads, tf.Tensor | None]:
         """Run a batch of single observations, and return the new state too. `known` are an earlier call's maps."""
         if self.gates is not None:
@@ -87,6 +87,19 @@ class Network:
             output, state = self._lstm(step, tf.where(starts[:, t, None], 0.0, state))
             hidden.append(output)
         return self._heads(tf.stack(hidden, 1))
+
+    def on_host(self, weights: Iterator[np.ndarray]) -> Callable[[np.ndarray], Heads]:
+        """Return a built-in trunk's dense layers and the heads as a NumPy function. It takes theirs off `weights`."""
+        assert isinstance(self.trunk, BuiltInTrunk)
+        layers = [layer.on_host(weights) for layer in self.trunk.dense_layers]
+        policy, value = (head and head.on_host(weights) for head in (self.policy_head, self.value_head))
+
+        def run(hidden: np.ndarray) -> Heads:
+            for layer in layers:
+                hidden = layer(hidden)
+            return Heads(policy and policy(hidden), value and value(hidden)[:, 0])
+
+        return run
 
     def _lstm(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         assert self.gates is not None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cv2
 import numpy as np
 from gymnasium import Space, spaces
 
@@ -53,6 +54,9 @@ class Part:
             return one_hot
         if self.axes is None:
             return values.reshape(len(values), self.size)
+        if self.axes == (1, 2, 0) and values.dtype == np.uint8 and values.shape[1] <= 4 and len(values):
+            planes = values.reshape(*values.shape[:2], -1).swapaxes(0, 1)
+            return cv2.merge(list(planes)).reshape(len(values), *self.shape)  # several times faster again
         if self.axes == (1, 2, 0):  # several times faster than a transposed copy
             return np.stack([values[:, channel] for channel in range(values.shape[1])], axis=-1)
         return values.transpose(0, *(axis + 1 for axis in self.axes)).reshape(len(values), *self.shape)

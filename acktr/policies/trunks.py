@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -12,6 +12,7 @@ from acktr.config.specs import NetworkSpec
 from acktr.envs.spaces import nest
 from acktr.errors import InputError
 from acktr.policies.centering import PixelScaling
+from acktr.policies.differences import differentiate_by_differences
 from acktr.policies.layers import Layer, hidden_layers, orthogonal
 from acktr.policies.observations import ObservationCodec
 
@@ -19,6 +20,16 @@ LARGE_IMAGE = 36  # the shortest side that the paper's convolutions fit
 _PAPER_CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # size, stride
 
 FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
+
+
+class KnownMap(NamedTuple):
+    """A convolution's output for a batch is `table[index]`."""
+
+    index: Any  # [N, rows, columns]
+    table: Any  # [entries, filters]
+
+
+KnownMaps = list[list[KnownMap]]
 
 
 def _convolutions(side: int, filters: Sequence[int]) -> list[tuple[int, int, int]]:
@@ -37,7 +48,7 @@ class BuiltInTrunk:
     ) -> None:
         assert spec.trunk is not None
         self._scaling = scaling
-        self._towers = [
+        self.towers = [
             [
                 keras.layers.Conv2D(
                     *shape,
@@ -51,19 +62,24 @@ class BuiltInTrunk:
             for image, part in enumerate(codec.images)
         ]
         self.dense_layers = hidden_layers(spec.trunk, spec.initializer, rng, spec.name)
-        self.layers = [*(layer for tower in self._towers for layer in tower), *self.dense_layers]
+        self.layers = [*(layer for tower in self.towers for layer in tower), *self.dense_layers]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         return self.from_maps(inputs, self.feature_maps(inputs))
 
-    def feature_maps(self, inputs: Sequence[tf.Tensor], known: FeatureMaps | None = None) -> FeatureMaps:
+    def feature_maps(self, inputs: Sequence[tf.Tensor], known: KnownMaps | None = None) -> FeatureMaps:
         """Return every convolution's output. If they are `known` already, only their gradients cost anything."""
         maps: FeatureMaps = []
-        images = self._scaling(inputs)[len(inputs) - len(self._towers) :]
-        for index, (hidden, tower) in enumerate(zip(images, self._towers, strict=True)):
+        first = len(inputs) - len(self.towers)
+        images = self._scaling(inputs)[first:]
+        for index, (hidden, tower) in enumerate(zip(images, self.towers, strict=True)):
             maps.append([])
             for depth, layer in enumerate(tower):
-                hidden = _known_relu(layer(hidden), known[index][depth]) if known else tf.nn.relu(layer(hidden))
+                biased = layer(hidden)
+                if known and not depth:  # and so on a processor
+                    scaling = self._scaling.mean_and_scale(index)
+                    differentiate_by_differences(biased.op.inputs[0].op, inputs[first + index], *scaling)
+                hidden = _known_relu(biased, known[index][depth]) if known else tf.nn.relu(biased)
                 maps[-1].append(hidden)
         return maps
 
@@ -74,8 +90,9 @@ class BuiltInTrunk:
         return hidden
 
 
-def _known_relu(preactivation: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+def _known_relu(preactivation: tf.Tensor, known: KnownMap) -> tf.Tensor:
     """Nothing reads the value of `preactivation`, so TensorFlow prunes the convolution that makes it."""
+    output = tf.gather(known.table, known.index)
 
     @tf.custom_gradient
     def relu(_: tf.Tensor) -> Any:

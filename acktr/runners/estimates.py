@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from acktr.errors import InputError
 from acktr.policies.policy import Policy
@@ -16,21 +15,19 @@ Values = Callable[[Sequence[np.ndarray], np.ndarray | None, np.ndarray | None], 
 
 def estimate_rollout(rollout: Rollout, values_of: Values, keep_forward_pass: bool) -> Estimates:
     def final_values(final: Final) -> np.ndarray:
+        if final.values is not None:
+            return final.values
         return values_of(rollout.behaviour.observations.encode(final.observations), final.state, final.episode_steps)
 
-    encoded, states, episode_steps, heads = zip(*rollout.decisions, strict=True)
-    inputs = [np.concatenate(arrays) for arrays in zip(*encoded, strict=True)]
+    states, episode_steps, heads = zip(*rollout.decisions, strict=True)
     if heads[0].values is None:
-        values = values_of(inputs, None, np.array(episode_steps)).reshape(rollout.rewards.shape)
+        values = values_of(rollout.inputs, None, np.array(episode_steps)).reshape(rollout.rewards.shape)
     else:
         values = np.array([head.values for head in heads])
     next_values = np.concatenate([values[1:], [final_values(rollout.last)]])
     for final in rollout.finals:
         next_values[final.step, final.rows] = final_values(final)
-    forward_pass = None
-    if keep_forward_pass:
-        maps = heads[0].maps and tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *(h.maps for h in heads))
-        forward_pass = ForwardPass(inputs, rollout.outputs, maps or None)
+    forward_pass = ForwardPass(rollout.inputs, rollout.outputs, rollout.maps) if keep_forward_pass else None
     known_states = None if states[0] is None else np.array(states)
     return Estimates(values, next_values, known_states, forward_pass, rollout.log_probs())
 

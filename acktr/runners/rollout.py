@@ -9,13 +9,13 @@ from acktr.envs.spaces import nest
 from acktr.policies.likelihood import log_probabilities
 from acktr.policies.network import Heads
 from acktr.policies.snapshot import Snapshot
+from acktr.policies.trunks import KnownMaps
 from acktr.runners.batch import Batch, Episode, Estimates
 
 
 class Decision(NamedTuple):
-    """What the policy was given at one step, and what it made of that. Every array starts [N]."""
+    """Where the policy stood at one step, and what it gave. Every array starts [N]."""
 
-    inputs: list[np.ndarray]
     state: np.ndarray | None
     episode_steps: np.ndarray
     heads: Heads
@@ -29,6 +29,7 @@ class Final(NamedTuple):
     observations: list[np.ndarray]  # the raw leaves
     state: np.ndarray | None
     episode_steps: np.ndarray
+    values: np.ndarray | None = None  # if acting gave them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,8 @@ class Rollout:
     truncated: np.ndarray
     masks: np.ndarray | None
     valid: np.ndarray | None
+    inputs: list[np.ndarray]  # the observations as the networks take them, [T·N, ...]
+    maps: KnownMaps | None  # the actor's convolutions of them, if they were kept
     decisions: list[Decision]
     finals: list[Final]  # in order of time, those of truncated episodes
     last: Final

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from acktr.envs.base import Envs, Step
 from acktr.envs.infos import InfoPicker
@@ -16,10 +15,9 @@ from acktr.errors import EnvError, InputError
 from acktr.policies.noise import CorrelatedNoise
 from acktr.policies.policy import Policy
 from acktr.policies.snapshot import Snapshot
+from acktr.runners.acting import Acting
 from acktr.runners.batch import Batch, Episode
 from acktr.runners.rollout import Decision, Final, Rollout
-
-_MOST_MAP_BYTES = 256e6  # of a batch's feature maps. Beyond that, the update convolves again.
 
 
 class Learner(Protocol):
@@ -84,13 +82,16 @@ class Runner:
     def _rollout(self, behaviour: Snapshot, length: int, keep_maps: bool) -> Rollout:
         assert self._arrays is not None
         seen = [np.empty((length, *array.shape), array.dtype) for array in self._arrays]
+        act = Acting(behaviour, length, keep_maps)
         decisions, masks, actions, steps, finals, episodes = [], [], [], [], [], []
         for t in range(length):
             for buffer, array in zip(seen, self._arrays, strict=True):
                 buffer[t] = array
-            decisions.append(self._decide(behaviour, [buffer[t] for buffer in seen], keep_maps, length))
+            heads, state = act([buffer[t] for buffer in seen], self._state)
+            decisions.append(Decision(self._state, self._lengths.copy(), heads))
+            self._state = state
             masks.append(self._masks)
-            chosen = behaviour.choose(decisions[-1].heads.outputs, self._masks, self._noise)
+            chosen = behaviour.choose(heads.outputs, self._masks, self._noise)
             # Copied, since an environment may edit them.
             actions.append([leaf.copy() for leaf in leaves(behaviour.actions.space, chosen)])
             self._clock += 1
@@ -110,18 +111,13 @@ class Runner:
             truncated=truncated,
             masks=stack_masks(masks),
             valid=None if step.valid is None else valid,
+            inputs=act.inputs,
+            maps=act.maps,
             decisions=decisions,
             finals=finals,
-            last=Final(length - 1, everyone, self._arrays, self._state, self._lengths),
+            last=Final(length - 1, everyone, self._arrays, self._state, self._lengths, act.last_values(self._arrays)),
             episodes=tuple(episodes),
         )
-
-    def _decide(self, behaviour: Snapshot, arrays: list[np.ndarray], keep_maps: bool, length: int) -> Decision:
-        inputs, state = behaviour.observations.encode(arrays), self._state
-        heads, self._state = behaviour.act(inputs, state)
-        if heads.maps and not (keep_maps and length * _bytes(heads.maps) <= _MOST_MAP_BYTES):
-            heads = heads._replace(maps=None)
-        return Decision(inputs, state, self._lengths.copy(), heads)
 
     def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
         self.waiting_since = time.monotonic()
@@ -172,7 +168,3 @@ class Runner:
         if episodes:
             self._returns[over], self._lengths[over] = 0, 0
         return episodes
-
-
-def _bytes(maps: Any) -> int:
-    return sum(tensor.shape.num_elements() * tensor.dtype.size for tensor in tf.nest.flatten(maps))
