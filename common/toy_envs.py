@@ -1,6 +1,7 @@
 """Small environments whose best behaviour is known. Those with an id are `common.toy_envs:Name-v0`."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -132,6 +133,9 @@ class Faulty(Counter):
             if self._fault == "hang":
                 subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", str(self._marker)])
                 time.sleep(600)
+            if self._fault == "suspend":
+                os.kill(os.getpid(), signal.SIGSTOP)
+                time.sleep(1.2)
             observation = observation * (np.nan if self._fault == "nan" else 1)
             reward *= np.inf if self._fault == "inf_reward" else 1
         return (observation, reward, *rest)  # type: ignore[return-value]

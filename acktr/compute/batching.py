@@ -150,7 +150,8 @@ def _take(data: Any, rows: np.ndarray, size: int) -> Any:
 
 
 def _rows_of(array: np.ndarray, rows: np.ndarray) -> Any:
-    if array.dtype not in (np.uint8, np.float32) or array[:1].nbytes * len(rows) < _LARGE:
+    plain = array.dtype in (np.uint8, np.float32) and array.flags.c_contiguous
+    if not plain or array[:1].nbytes * len(rows) < _LARGE:
         return array[rows]
     taken = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
     return handed_over(array.take(rows, 0, taken, "clip"))  # "raise" would go through a buffer

@@ -17,13 +17,13 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
+from acktr.compute.timeouts import happens_within
 from acktr.envs.base import Envs, Step
 from acktr.envs.serial import joined
 from acktr.envs.spaces import row
 from acktr.errors import EnvError, InputError
 
 _START_SECONDS = 120  # imports can be slow, however fast a step is
-_LONGEST_WAIT = 2e6  # seconds. The system call takes no more, so a longer timeout is none.
 
 
 class _Worker:
@@ -53,7 +53,7 @@ class _Worker:
 
     def receive(self, timeout: float) -> Any:
         try:
-            if not self._connection.poll(timeout if timeout < _LONGEST_WAIT else None):
+            if not happens_within(timeout, self._connection.poll):
                 self._process.send_signal(signal.SIGUSR1)
                 time.sleep(0.5)
                 raise EnvError(f"{self._name} hung: no answer in {timeout:g} s (env_timeout).{self._stack()}")

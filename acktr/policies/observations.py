@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cv2
 import numpy as np
 from gymnasium import Space, spaces
 
@@ -54,11 +53,8 @@ class Part:
             return one_hot
         if self.axes is None:
             return values.reshape(len(values), self.size)
-        if self.axes == (1, 2, 0) and values.dtype == np.uint8 and values.shape[1] <= 4 and len(values):
-            planes = values.reshape(*values.shape[:2], -1).swapaxes(0, 1)
-            return cv2.merge(list(planes)).reshape(len(values), *self.shape)  # several times faster again
-        if self.axes == (1, 2, 0):  # several times faster than a transposed copy
-            return np.stack([values[:, channel] for channel in range(values.shape[1])], axis=-1)
+        if self.axes == (1, 2, 0):
+            return _channels_last(values)
         return values.transpose(0, *(axis + 1 for axis in self.axes)).reshape(len(values), *self.shape)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
@@ -73,6 +69,17 @@ class Part:
                 stacklevel=1,  # so that it shows once
             )
         return encoded
+
+
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    """Stacking is several times faster than a transposed copy, and OpenCV's merging is several times faster again."""
+    count, channels, height, width = images.shape
+    if images.dtype != np.uint8 or channels > 4 or not count:
+        return np.stack([images[:, channel] for channel in range(channels)], axis=-1)
+    import cv2
+
+    planes = images.reshape(count, channels, -1).swapaxes(0, 1)
+    return cv2.merge(list(planes)).reshape(count, height, width, channels)
 
 
 def _survives_as_bytes(image: np.ndarray) -> bool:

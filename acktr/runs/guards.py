@@ -3,10 +3,10 @@
 import contextlib
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 
+from acktr.compute.timeouts import stalls
 from acktr.runners.runner import Runner
 
 
@@ -19,16 +19,12 @@ def watching_for_hangs(runner: Runner, timeout: float, on_hang: Callable[[str], 
     done, training_thread = threading.Event(), threading.get_ident()
 
     def watch() -> None:
-        while not done.wait(min(1.0, timeout / 2)):
-            since = runner.waiting_since
-            if since is not None and time.monotonic() - since > timeout:
-                which = "the environments" if runner.envs.current is None else f"environment {runner.envs.current}"
-                stack = "".join(traceback.format_stack(sys._current_frames()[training_thread])[-6:]).rstrip()
-                on_hang(
-                    f"{which} hung: no answer in {timeout:g} s (env_timeout).\n"
-                    f"Traceback (most recent call last):\n{stack}"
-                )
-                return
+        if stalls(lambda: runner.waiting_since, timeout, done):
+            which = "the environments" if runner.envs.current is None else f"environment {runner.envs.current}"
+            stack = "".join(traceback.format_stack(sys._current_frames()[training_thread])[-6:]).rstrip()
+            on_hang(
+                f"{which} hung: no answer in {timeout:g} s (env_timeout).\nTraceback (most recent call last):\n{stack}"
+            )
 
     watcher = threading.Thread(target=watch, name="acktr-watchdog", daemon=True)
     watcher.start()

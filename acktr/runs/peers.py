@@ -2,12 +2,12 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Iterator
 
 import tensorflow as tf
 
 from acktr.compute import replicas
+from acktr.compute.timeouts import stalls
 from acktr.runs.training import exit_now
 
 _ADVICE = "The last checkpoint is whole. Run `acktr resume DIR --strategy multi-worker` on every worker."
@@ -19,10 +19,8 @@ def watching_peers(timeout: float) -> Iterator[contextlib.AbstractContextManager
     done = threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.5):
-            since = replicas.EXCHANGES.waiting_since
-            if since is not None and time.monotonic() - since > timeout:
-                exit_now(f"Another worker has not answered for {timeout} s (--peer-timeout). {_ADVICE}")
+        if stalls(lambda: replicas.EXCHANGES.waiting_since, timeout, done):
+            exit_now(f"Another worker has not answered for {timeout} s (--peer-timeout). {_ADVICE}")
 
     threading.Thread(target=watch, name="acktr-peers", daemon=True).start()
     try:

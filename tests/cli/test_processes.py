@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -50,6 +51,20 @@ def test_a_failing_environment_stops_the_run_saved_and_tidy(fault, workers, mess
     assert not [p for p in psutil.process_iter(["cmdline"]) if str(marker) in (p.info["cmdline"] or [])]
     marker.unlink()
     assert (main(["resume", str(run)]), logged_steps(run), log_problems(run)) == (0, 300, [])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_run_that_is_suspended_in_a_step_has_not_hung(workers, tmp_path):
+    options = ["--env-kwargs", "fault=suspend", "--num-envs", 1, "--workers", workers, "--env-timeout", 3]
+    process = start("train", "common.toy_envs:Faulty-v0", "--steps", 64, "--out", tmp_path / "run", *options)
+    parent = psutil.Process(process.pid)
+    wait_until(lambda: psutil.STATUS_STOPPED in [p.status() for p in (parent, *parent.children())], process)
+    parent.suspend()
+    time.sleep(3.2)
+    for each in (parent, *parent.children()):
+        each.resume()
+    status, _, err = finish(process)
+    assert (status, logged_steps(tmp_path / "run")) == (0, 64), err
 
 
 def test_mujoco_trains_without_chatter_or_litter(tmp_path):

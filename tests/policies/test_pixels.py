@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from acktr import ACKTR, evaluate
 from acktr.errors import InputError
+from acktr.policies.observations import ObservationCodec
 from acktr.runs.export import export
 from common.toy_envs import Bandit
 
@@ -56,3 +57,12 @@ def test_conv_filters_are_the_kernels_widths():
     assert kernels == [(8, 8, 3, 5), (4, 4, 5, 6), (3, 3, 6, 7)]
     with pytest.raises(InputError, match=r"GB.*conv_filters"):
         ACKTR(make, conv_filters="1M,1M,1")
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4, 5])
+def test_channels_move_last_however_the_frames_lie_in_memory(channels):
+    codec = ObservationCodec(spaces.Box(0, 255, (channels, 9, 11), np.uint8), False, layout="channels_first")
+    frames = np.random.default_rng(0).integers(256, size=(6, channels, 9, 11), dtype=np.uint8)
+    repeated = np.broadcast_to(frames[0], frames.shape)
+    for batch in (frames, frames[:1], frames[:0], frames[::-2, ::-1, ::-1], np.asfortranarray(frames), repeated):
+        np.testing.assert_array_equal(codec.encode([batch])[0], batch.transpose(0, 2, 3, 1), strict=True)

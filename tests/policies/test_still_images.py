@@ -9,7 +9,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from acktr import ACKTR
-from acktr.policies import differences
+from acktr.policies import differences, inference
 from acktr.policies.differences import differentiate_by_differences
 from acktr.policies.incremental import IncrementalPass
 from acktr.runners import acting
@@ -60,6 +60,7 @@ def short_cuts(monkeypatch):
         return heads
 
     monkeypatch.setattr(IncrementalPass, "__call__", watched)
+    monkeypatch.setattr(inference, "usable_cores", lambda: [0, 1])
     return outcomes
 
 
@@ -110,6 +111,13 @@ def test_a_picture_that_is_all_new_goes_to_the_whole_network(short_cuts, monkeyp
         assert batch.estimates.forward_pass.maps is None
 
 
+def test_with_many_cores_the_whole_network_acts(short_cuts, monkeypatch):
+    monkeypatch.setattr(inference, "usable_cores", lambda: list(range(16)))
+    with agent_on(pixels(48, 48, 1)) as agent:
+        assert_as_computed_afresh(agent, agent.runner.collect(keep_forward_pass=True))
+    assert not short_cuts
+
+
 @pytest.mark.parametrize(
     ("shape", "specks", "way"),
     [
@@ -141,7 +149,7 @@ def test_the_gradient_from_differences_is_tensorflows(shape, specks, way, monkey
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
 
 
-def test_the_short_cuts_change_a_natural_step_only_by_rounding():
+def test_the_kept_maps_change_a_natural_step_only_by_rounding():
     moves, settings = [], {"stats_examples": 12, "conv_filters": "4,5,6"}
     for keep in (False, True):
         with agent_on(pixels(4, 84, 84), center_pixels=True, cold_steps=1, cold_learning_rate=0, **settings) as agent:
