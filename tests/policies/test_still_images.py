@@ -150,6 +150,7 @@ def test_the_gradient_from_differences_is_tensorflows(shape, specks, way, monkey
 
 
 def test_the_kept_maps_change_a_natural_step_only_by_rounding():
+    """Its pieces are large enough to be handed to TensorFlow without a copy."""
     moves, settings = [], {"stats_examples": 12, "conv_filters": "4,5,6"}
     for keep in (False, True):
         with agent_on(pixels(4, 84, 84), center_pixels=True, cold_steps=1, cold_learning_rate=0, **settings) as agent:
