@@ -59,7 +59,7 @@ def bare_speed(envs: Any, steps: int) -> float:
 
 def watch_parts(agent: Any) -> Stopwatch:
     stopwatch = Stopwatch()
-    stopwatch.watch(agent.runner.envs, "step", "environments")
+    stopwatch.watch(agent.runner.envs.lanes()[0][1], "step", "environments")
     stopwatch.watch(agent.runner, "collect", "acting")
     stopwatch.watch(agent._learner, "update", "targets, encoding, measured KL")
     stopwatch.watch(agent._learner, "wait", "waiting for the learner's thread")

@@ -2,6 +2,8 @@
 
 import os
 
+FEW_CORES = 4  # up to so many, it pays to act on one of them and leave the others to the environments
+
 
 def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):

@@ -1,9 +1,11 @@
-"""The only uses of TensorFlow's private names. pyproject.toml allows only the releases on which they were tested."""
+"""The only uses of TensorFlow's and NumPy's private names. pyproject.toml has upper bounds on their versions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.linalg import _umath_linalg
 
 
 def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
@@ -34,3 +36,9 @@ def replace_gradient(op: tf.Operation, gradients: Callable[..., Any]) -> None:
 def is_compiled_by_xla() -> bool:
     """Whether the graph being traced is."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def single_precision_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A failure gives NaN. NumPy's public solver computes in float64, and SciPy's holds Python's lock meanwhile."""
+    with np.errstate(all="ignore"):
+        return _umath_linalg.eigh_lo(matrix, signature="f->ff")

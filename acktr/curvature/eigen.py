@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from acktr.compute.blas import single_threaded_blas
+from acktr.compute.private import single_precision_eigh
 from acktr.curvature.blocks.block import Arrays, Block, Eigensolver
+
+_LARGE = 1024  # above this side, float32 saves enough time. Its errors are below the floor in `Block.damped_values`.
 
 
 def checked_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, vectors = np.linalg.eigh(matrix)
+    large = matrix.dtype == np.float32 and matrix.shape[-1] > _LARGE
+    values, vectors = single_precision_eigh(matrix) if large else np.linalg.eigh(matrix)
     if not (np.isfinite(values).all() and np.isfinite(vectors).all()):
         raise np.linalg.LinAlgError("the eigenvalues are not finite")
     return values, vectors

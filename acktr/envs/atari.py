@@ -6,8 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from acktr.compute.cores import usable_cores
+from acktr.compute.cores import FEW_CORES, usable_cores
 from acktr.envs.base import Envs, Step
+from acktr.envs.lanes import LanedEnvs
 from acktr.envs.layers import Facts
 
 _PASSED_ON = ("repeat_action_probability", "full_action_space")
@@ -16,6 +17,7 @@ NATIVE_KEYWORDS = frozenset({*_PASSED_ON, "max_num_frames_per_episode", "max_epi
 _FRAMES = 4  # of a step
 _MOST_NOOPS = 30  # frames that pass before a game's first step
 _ENDLESS = 2**31 - 1
+_LEAST_FOR_LANES = 16  # games, since each lane calls the network by itself
 
 
 def register_games() -> None:
@@ -36,6 +38,13 @@ def step_limit(keywords: Mapping[str, Any], most_steps: int | None) -> int | Non
     """Return the steps after which a game is cut. The frames before its first step do not count."""
     frames = keywords.get("max_num_frames_per_episode") or 0
     return min((int(limit) for limit in (-(-frames // _FRAMES), most_steps or 0) if limit > 0), default=None)
+
+
+def open_games(keywords: Mapping[str, Any], most_steps: int | None, count: int, frame_stack: int) -> Envs:
+    """With a few cores they come in two lanes. Acting keeps only one core busy, and the other lane fills the rest."""
+    if count < _LEAST_FOR_LANES or not 1 < len(usable_cores()) <= FEW_CORES:
+        return AtariEnvs(keywords, most_steps, count, frame_stack)
+    return LanedEnvs([AtariEnvs(keywords, most_steps, size, frame_stack) for size in (count // 2, count - count // 2)])
 
 
 class AtariEnvs(Envs):

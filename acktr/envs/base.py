@@ -60,6 +60,10 @@ class Envs(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def lanes(self) -> list[tuple[slice, "Envs"]]:
+        """Return the groups that need not wait for each other, each with its rows."""
+        return [(slice(0, self.num_envs), self)]
+
     def is_ours(self) -> bool:
         """Whether no other `Envs` has reset these environments since this one did."""
         return True

@@ -69,7 +69,7 @@ class Recipe:
                 return VectorEnvs(gymnasium.make_vec(self.spec.id, count, **self.keywords), owned=True)
         if backend == "ale":
             with self._making():
-                return atari.AtariEnvs(self._all_keywords, self._game_steps(), count, depth)
+                return atari.open_games(self._all_keywords, self._game_steps(), count, depth)
         if backend == "envpool":
             if (self.spec.version or 0) < 5:  # EnvPool has kept old tasks that Gymnasium can no longer play
                 self.make().close()

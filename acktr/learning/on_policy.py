@@ -73,7 +73,7 @@ class OnPolicy:
             return rollout.behaviour.act(inputs, state)[0].values
 
         # Where acting gave the values, those that follow them must come from the same weights.
-        if self.actor.in_background and rollout.decisions[0].heads.values is not None:
+        if self.actor.in_background and rollout.track.values is not None:
             return rollout.as_batch(estimate_rollout(rollout, behaviours_values, keep_forward_pass))
         wait()
         return rollout.as_batch(estimate_rollout(rollout, self.values, keep_forward_pass))

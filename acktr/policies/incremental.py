@@ -16,7 +16,7 @@ from acktr.policies.network import Heads, Network
 from acktr.policies.trunks import BuiltInTrunk
 
 Maps = list[list[np.ndarray]]  # the convolutions' outputs, by image and then by depth
-_MOST_CHANGED = 0.3  # of a first convolution's places. Beyond that, TensorFlow is faster at computing all.
+_MOST_CHANGED = 0.45  # of a first convolution's places. Beyond that, TensorFlow is faster at computing all.
 
 
 class Change(NamedTuple):

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from acktr.compute.cores import usable_cores
+from acktr.compute.cores import FEW_CORES, usable_cores
 from acktr.compute.private import call_flat
 from acktr.compute.variables import backing
 from acktr.compute.weights import Weights
@@ -20,7 +20,6 @@ from acktr.policies.trunks import BuiltInTrunk
 
 Result = tuple[Heads, np.ndarray | None]  # and the new recurrent state
 _NO_LOG_STD = np.zeros(0, np.float32)
-_FEW_CORES = 4  # the incremental pass uses one, and TensorFlow all
 
 
 class Frozen(NamedTuple):
@@ -55,7 +54,7 @@ class GraphInference:
         weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
         self._step = tf.function(step).get_concrete_function(weights, *inputs, *state)
         self._weights, self._has_log_std = Weights(variables), network.log_std is not None
-        self._network, self._scaling, self._few_cores = network, scaling, len(usable_cores()) <= _FEW_CORES
+        self._network, self._scaling, self._few_cores = network, scaling, len(usable_cores()) <= FEW_CORES
         self._keeps_maps = is_on_host(network)  # an accelerator has time to convolve again, and little memory to spare
 
     def freeze(self) -> Frozen:

@@ -19,17 +19,14 @@ def estimate_rollout(rollout: Rollout, values_of: Values, keep_forward_pass: boo
             return final.values
         return values_of(rollout.behaviour.observations.encode(final.observations), final.state, final.episode_steps)
 
-    states, episode_steps, heads = zip(*rollout.decisions, strict=True)
-    if heads[0].values is None:
-        values = values_of(rollout.inputs, None, np.array(episode_steps)).reshape(rollout.rewards.shape)
-    else:
-        values = np.array([head.values for head in heads])
+    track, values = rollout.track, rollout.track.values
+    if values is None:
+        values = values_of(rollout.inputs, None, track.episode_steps).reshape(track.rewards.shape)
     next_values = np.concatenate([values[1:], [final_values(rollout.last)]])
     for final in rollout.finals:
         next_values[final.step, final.rows] = final_values(final)
     forward_pass = ForwardPass(rollout.inputs, rollout.outputs, rollout.maps) if keep_forward_pass else None
-    known_states = None if states[0] is None else np.array(states)
-    return Estimates(values, next_values, known_states, forward_pass, rollout.log_probs())
+    return Estimates(values, next_values, track.states, forward_pass, rollout.log_probs())
 
 
 def estimate_batch(

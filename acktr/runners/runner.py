@@ -1,23 +1,25 @@
 """Stepping the environments with a snapshot of the policy."""
 
-import time
-import traceback
+import functools
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
 
-from acktr.envs.base import Envs, Step
+from acktr.compute.background import JobQueue
+from acktr.compute.variables import backing
+from acktr.envs.base import Envs
 from acktr.envs.infos import InfoPicker
-from acktr.envs.masks import stack_masks
-from acktr.envs.spaces import first_not_finite, leaves, stack
 from acktr.errors import EnvError, InputError
 from acktr.policies.noise import CorrelatedNoise
 from acktr.policies.policy import Policy
 from acktr.policies.snapshot import Snapshot
-from acktr.runners.acting import Acting
-from acktr.runners.batch import Batch, Episode
-from acktr.runners.rollout import Decision, Final, Rollout
+from acktr.runners.batch import Batch
+from acktr.runners.lane import Lane
+from acktr.runners.rollout import Played, Rollout, joined
+from acktr.runners.store import Store
 
 
 class Learner(Protocol):
@@ -48,9 +50,13 @@ class Runner:
         self.envs, self._policy, self._rng, self._learner = envs, policy, rng, learner
         self._unused_seed, self._noise_correlation = unused_seed, noise_correlation
         self._steps, self._seed, self._name, self._pick = steps, seed, name, InfoPicker(info_keys)
-        self._arrays: list[np.ndarray] | None = None  # the leaves of the observations to act on
-        self._clock = 0  # steps of each environment since the runner was made
-        self.waiting_since: float | None = None  # when the call into the environments that is under way began
+        self._lanes: list[Lane] = []
+        self._ready = False  # whether the lanes know the environments' state
+
+    @property
+    def waiting_since(self) -> float | None:
+        """When the oldest call into the environments that is under way began."""
+        return min(filter(None, [lane.waiting_since for lane in self._lanes]), default=None)
 
     def collect(self, steps: int | None = None, *, keep_forward_pass: bool = False) -> Batch:
         """Take `steps` steps in each environment; by default, the `rollout_steps` setting.
@@ -60,111 +66,49 @@ class Runner:
         if steps is not None and steps < 1:
             raise InputError(f"steps must be at least 1, but is {steps}.")
         behaviour = self._learner.behaviour()
+        store = Store(steps or self._steps, self.envs.num_envs, keep_forward_pass)
         try:
             with self.envs.turn() as undisturbed:
-                if self._arrays is None or not undisturbed:
+                if not (self._ready and undisturbed):
                     self._reset()
-                rollout = self._rollout(behaviour, steps or self._steps, keep_forward_pass)
+                track, finals, last, episodes = joined(self._play(behaviour, store))
         except BaseException as error:
-            self._arrays = None  # the environments are in no known state
+            self._ready = False
             if isinstance(error, EnvError | InputError):
                 raise EnvError(f"{self._name} failed at step {self._clock}: {error}") from None
             raise
+        rollout = Rollout(behaviour, store.observations, store.inputs, store.maps, track, finals, last, tuple(episodes))
         return self._learner.complete(rollout, keep_forward_pass)
 
+    @property
+    def _clock(self) -> int:
+        """The steps of each environment since the runner was made."""
+        return min((lane.clock for lane in self._lanes), default=0)
+
     def _reset(self) -> None:
-        size, self._arrays = self.envs.num_envs, None
-        self._state = self._policy.initial_state(size)
-        self._noise = CorrelatedNoise(self._rng, self._noise_correlation, size)
-        self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
-        self._take(*self._call(self.envs.reset, self._unused_seed(self._seed)))
+        groups, clock, seed = self.envs.lanes(), self._clock, self._unused_seed(self._seed)
+        self._lanes = []
+        for rows, envs in groups:
+            # Lanes that drew from one generator would do so in an order that depends on their timing.
+            rng = self._rng if len(groups) == 1 else np.random.default_rng(self._rng.integers(2**63))
+            noise = CorrelatedNoise(rng, self._noise_correlation, envs.num_envs)
+            self._lanes.append(Lane(envs, rows, self._policy, noise, self._pick, clock))
+            self._lanes[-1].start(seed)
+        self._ready = True
 
-    def _rollout(self, behaviour: Snapshot, length: int, keep_maps: bool) -> Rollout:
-        assert self._arrays is not None
-        seen = [np.empty((length, *array.shape), array.dtype) for array in self._arrays]
-        act = Acting(behaviour, length, keep_maps)
-        decisions, masks, actions, steps, finals, episodes = [], [], [], [], [], []
-        for t in range(length):
-            for buffer, array in zip(seen, self._arrays, strict=True):
-                buffer[t] = array
-            heads, state = act([buffer[t] for buffer in seen], self._state)
-            decisions.append(Decision(self._state, self._lengths.copy(), heads))
-            self._state = state
-            masks.append(self._masks)
-            chosen = behaviour.choose(heads.outputs, self._masks, self._noise)
-            # Copied, since an environment may edit them.
-            actions.append([leaf.copy() for leaf in leaves(behaviour.actions.space, chosen)])
-            self._clock += 1
-            step = self._call(self.envs.step, chosen)
-            self._take(step.observations, step.masks, step.rewards)
-            finals += [self._final(t, step)] if step.final_observations else []
-            episodes += self._count(step, (t + 1) / length)
-            steps.append((step.rewards, step.terminated, step.truncated, step.valid))
-        rewards, terminated, truncated, valid = map(np.array, zip(*steps, strict=True))
-        everyone = list(range(self.envs.num_envs))
-        return Rollout(
-            behaviour=behaviour,
-            observations=seen,
-            actions=[np.array(leaf) for leaf in zip(*actions, strict=True)],
-            rewards=rewards,
-            terminated=terminated,
-            truncated=truncated,
-            masks=stack_masks(masks),
-            valid=None if step.valid is None else valid,
-            inputs=act.inputs,
-            maps=act.maps,
-            decisions=decisions,
-            finals=finals,
-            last=Final(length - 1, everyone, self._arrays, self._state, self._lengths, act.last_values(self._arrays)),
-            episodes=tuple(episodes),
-        )
+    def _play(self, behaviour: Snapshot, store: Store) -> list[Played]:
+        """Every lane but the first has a thread, so that one acts while another's environments step."""
+        (first, *others), abandoned = self._lanes, threading.Event()
 
-    def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
-        self.waiting_since = time.monotonic()
+        def play_aside(lane: Lane) -> Played:
+            with tf.device(backing(self._policy.variables[0]).device):  # the caller's scope does not reach a thread
+                return lane.play(behaviour, store, abandoned)
+
+        threads = {lane: JobQueue("acktr-lane") for lane in others}
         try:
-            return method(argument)
-        except EnvError:
-            raise
-        except Exception as error:
-            raise EnvError(f"the environments raised {error!r}.\n{traceback.format_exc().rstrip()}") from None
+            aside = [thread.submit(functools.partial(play_aside, lane)) for lane, thread in threads.items()]
+            return [first.play(behaviour, store, abandoned), *(future.result() for future in aside)]
         finally:
-            self.waiting_since = None
-
-    def _take(self, observations: Any, masks: np.ndarray | None, rewards: np.ndarray | None = None) -> None:
-        """Check what came back, before anything is learnt from it."""
-        arrays, _ = self._policy.observations.split(observations)
-        if self._arrays is None:
-            # The first ones set the buffers' dtypes, and whole numbers may be followed by fractions.
-            parts = self._policy.observations.parts
-            arrays = [a.astype(np.result_type(a, p.space.dtype)) for a, p in zip(arrays, parts, strict=True)]
-        for what, checked in (("an observation", arrays), ("a reward", [] if rewards is None else [rewards])):
-            if (where := first_not_finite(checked)) is not None:
-                raise EnvError(f"environment {where[0]} returned {what} that is NaN or infinite.")
-        self._arrays = arrays
-        self._masks = None if masks is None else self._policy.actions.check_masks(masks, self.envs.num_envs)
-
-    def _final(self, t: int, step: Step) -> Final:
-        codec, rows = self._policy.observations, list(step.final_observations)
-        arrays, _ = codec.split(stack(codec.space, list(step.final_observations.values())))
-        if (where := first_not_finite(arrays)) is not None:
-            raise EnvError(f"environment {rows[where[0]]} returned a last observation that is NaN or infinite.")
-        state = None if self._state is None else self._state[rows]
-        return Final(t, rows, arrays, state, self._lengths[rows] + 1)
-
-    def _count(self, step: Step, share: float) -> list[Episode]:
-        """Add the step to each episode, and return those that it ended."""
-        valid = True if step.valid is None else step.valid
-        self._returns += step.rewards * valid
-        self._lengths += valid
-        ended = step.terminated | step.truncated | np.logical_not(valid)
-        self._noise.forget(ended)
-        if self._state is not None:
-            self._state[ended] = 0
-        over = step.episode_over.nonzero()[0]
-        episodes = [
-            Episode(float(self._returns[index]), int(self._lengths[index]), self._pick(step.infos[index]), share)
-            for index in over.tolist()
-        ]
-        if episodes:
-            self._returns[over], self._lengths[over] = 0, 0
-        return episodes
+            abandoned.set()
+            for thread in threads.values():
+                thread.close()

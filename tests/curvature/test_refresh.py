@@ -91,3 +91,15 @@ def test_a_solver_that_never_works_leaves_diagonal_factors(monkeypatch):
     with pytest.warns(RuntimeWarning, match="eigendecomposition failed"):
         gradient, step, _ = solved(lambda _, x: x @ kernel, [kernel], x, damping=1.0)
     np.testing.assert_allclose(step, gradient / (np.mean(x * x, 0) + 1))
+
+
+def test_a_large_factor_is_decomposed_in_its_own_precision_to_within_its_rounding():
+    rows = np.maximum(np.random.default_rng(0).normal(size=(300, 1030)), 0)
+    covariance = (rows.T @ rows / len(rows)).astype(np.float32)  # of low rank, as that of a few ReLUs' outputs is
+    values, vectors = eigen.checked_eigh(covariance)
+    exact, rounding = np.linalg.eigvalsh(covariance.astype(float)), np.finfo(np.float32).eps * values.max()
+    np.testing.assert_allclose(values, exact, rtol=1e-5, atol=rounding)
+    np.testing.assert_allclose((vectors * values) @ vectors.T, covariance, atol=rounding)
+    covariance[5, 0] = np.nan
+    with pytest.raises(np.linalg.LinAlgError):
+        eigen.checked_eigh(covariance)

@@ -12,7 +12,7 @@ from acktr import ACKTR
 from acktr.policies import differences, inference
 from acktr.policies.differences import differentiate_by_differences
 from acktr.policies.incremental import IncrementalPass
-from acktr.runners import acting
+from acktr.runners import store
 
 
 def pixels(*shape):
@@ -69,7 +69,7 @@ def assert_as_computed_afresh(agent, batch):
     afresh, _ = network.run(estimates.forward_pass.inputs, None)
     np.testing.assert_allclose(estimates.forward_pass.outputs, afresh.outputs, atol=2e-4)
     np.testing.assert_allclose(estimates.values.ravel(), afresh.values, atol=2e-4)
-    last = agent.policy.values(agent.policy.observations.encode(agent.runner._arrays), None)
+    last = agent.policy.values(agent.policy.observations.encode(agent.runner._lanes[0]._arrays), None)
     np.testing.assert_allclose(estimates.next_values[-1], last, atol=2e-4)
     return afresh.maps
 
@@ -99,7 +99,7 @@ def test_acting_on_the_changes_gives_what_the_whole_network_gives(space, setting
 
 @pytest.mark.parametrize("kept", [True, False])
 def test_a_picture_that_is_all_new_goes_to_the_whole_network(short_cuts, monkeypatch, kept):
-    monkeypatch.setattr(acting, "_MOST_MAP_BYTES", 1e9 * kept)
+    monkeypatch.setattr(store, "_MOST_MAP_BYTES", 1e9 * kept)
     with agent_on(pixels(48, 48, 1), flash_at=4) as agent:
         batch = agent.runner.collect(keep_forward_pass=True)
         assert short_cuts == [True, True, True, False]
