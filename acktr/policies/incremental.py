@@ -15,7 +15,7 @@ from acktr.policies.centering import PixelScaling
 from acktr.policies.network import Heads, Network
 from acktr.policies.trunks import BuiltInTrunk
 
-Maps = list[list[np.ndarray]]  # the convolutions' outputs, by image and then by depth
+Maps = list[list[np.ndarray]]  # `FeatureMaps`, on the host
 _MOST_CHANGED = 0.45  # of a first convolution's places. Beyond that, TensorFlow is faster at computing all.
 
 
@@ -107,13 +107,15 @@ class IncrementalPass:
                 tower.append(_Convolution(next(weights), next(weights), layer.strides[0], shape))
             tower[0].absorb(mean, scale)
             self._towers.append(tower)
-        self._finish = network.on_host(weights)
+        self._dense = [layer.on_host(weights) for layer in network.trunk.dense_layers[:1]]
+        self._finish = network.on_host(weights, start=1)
 
     def __call__(self, inputs: Sequence[np.ndarray], before: Sequence[np.ndarray], maps: Maps) -> Heads | None:
-        """Turn the `maps` of the inputs `before` into those of `inputs`.
+        """Turn the convolutions' `maps` of the inputs `before` into those of `inputs`.
 
         The result's own `maps` are a `Change` for each. If too much has changed, do nothing and return None.
         """
+        maps = maps[: len(self._towers)]
         count, vectors, images = len(inputs[0]), inputs[: -len(maps)], inputs[-len(maps) :]
         reached = []
         for (first, *_), image, earlier in zip(self._towers, images, before[len(vectors) :], strict=True):
@@ -129,6 +131,8 @@ class IncrementalPass:
                 hidden = outputs[depth] = np.require(outputs[depth], None, ["C", "W"])  # TensorFlow's are read-only
                 _as_items(hidden)[places] = _as_items(values)
         features = np.concatenate([*vectors, *(outputs[-1].reshape(count, -1) for outputs in maps)], 1)
+        for dense in self._dense:
+            changes.append([Change.whole(features := dense(features))])
         return self._finish(features)._replace(maps=changes)
 
 

@@ -17,7 +17,7 @@ from acktr.policies.trunks import BuiltInTrunk, CustomTrunk, KnownMaps
 class Heads(NamedTuple):
     outputs: Any  # [..., logits and means], or None without a policy head
     values: Any  # [...], or None without a value head
-    maps: Any = None  # the convolutions' outputs, where they are worth keeping for the update
+    maps: Any = None  # the `FeatureMaps`, where they are worth keeping for the update
     spreads: Any = None  # [...], the value head's second output, if it has one
 
 
@@ -75,8 +75,8 @@ class Network:
             return self._heads(hidden), state
         if isinstance(self.trunk, CustomTrunk):
             return self._heads(self.trunk(inputs)), state
-        maps = self.trunk.feature_maps(inputs, known)
-        return self._heads(self.trunk.from_maps(inputs, maps))._replace(maps=maps), state
+        features, maps = self.trunk.with_maps(inputs, known)
+        return self._heads(features)._replace(maps=maps), state
 
     def unroll(self, inputs: Sequence[tf.Tensor], state: tf.Tensor, starts: tf.Tensor) -> Heads:
         """Run [N, T, ...] sequences. The state is cleared before each step at which `starts` is true."""
@@ -88,10 +88,10 @@ class Network:
             hidden.append(output)
         return self._heads(tf.stack(hidden, 1))
 
-    def on_host(self, weights: Iterator[np.ndarray]) -> Callable[[np.ndarray], Heads]:
-        """Return a built-in trunk's dense layers and the heads as a NumPy function. It takes theirs off `weights`."""
+    def on_host(self, weights: Iterator[np.ndarray], start: int = 0) -> Callable[[np.ndarray], Heads]:
+        """Return the built-in dense layers from `start` on, and the heads, in NumPy. It takes theirs off `weights`."""
         assert isinstance(self.trunk, BuiltInTrunk)
-        layers = [layer.on_host(weights) for layer in self.trunk.dense_layers]
+        layers = [layer.on_host(weights) for layer in self.trunk.dense_layers[start:]]
         policy, value = (head and head.on_host(weights) for head in (self.policy_head, self.value_head))
 
         def run(hidden: np.ndarray) -> Heads:

@@ -19,13 +19,14 @@ from acktr.policies.observations import ObservationCodec
 LARGE_IMAGE = 36  # the shortest side that the paper's convolutions fit
 _PAPER_CONVOLUTIONS = ((8, 4), (4, 2), (3, 1))  # size, stride
 
-FeatureMaps = list[list[tf.Tensor]]  # by image, then by depth
+# The costly outputs: the convolutions' by image and then by depth, and last that of the dense layer that reads them.
+FeatureMaps = list[list[tf.Tensor]]
 
 
 class KnownMap(NamedTuple):
-    """A convolution's output for a batch is `table[index]`."""
+    """A layer's output for a batch is `table[index]`."""
 
-    index: Any  # [N, rows, columns]
+    index: Any  # [N, rows, columns], or [N] for a dense layer
     table: Any  # [entries, filters]
 
 
@@ -65,10 +66,20 @@ class BuiltInTrunk:
         self.layers = [*(layer for tower in self.towers for layer in tower), *self.dense_layers]
 
     def __call__(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        return self.from_maps(inputs, self.feature_maps(inputs))
+        return self.with_maps(inputs)[0]
 
-    def feature_maps(self, inputs: Sequence[tf.Tensor], known: KnownMaps | None = None) -> FeatureMaps:
-        """Return every convolution's output. If they are `known` already, only their gradients cost anything."""
+    def with_maps(self, inputs: Sequence[tf.Tensor], known: KnownMaps | None = None) -> tuple[tf.Tensor, FeatureMaps]:
+        """Return the features and the maps. If those are `known` already, only their gradients cost anything."""
+        maps = self._convolved(inputs, known)
+        hidden = tf.concat([*inputs[: len(inputs) - len(maps)], *(_flattened(tower[-1]) for tower in maps)], 1)
+        for depth, layer in enumerate(self.dense_layers):
+            hidden = layer(hidden)
+            if maps and not depth:
+                hidden = _looked_up(hidden, known[-1][0], relu=False) if known else hidden
+                maps.append([hidden])
+        return hidden, maps
+
+    def _convolved(self, inputs: Sequence[tf.Tensor], known: KnownMaps | None) -> FeatureMaps:
         maps: FeatureMaps = []
         first = len(inputs) - len(self.towers)
         images = self._scaling(inputs)[first:]
@@ -79,26 +90,19 @@ class BuiltInTrunk:
                 if known and not depth:  # and so on a processor
                     scaling = self._scaling.mean_and_scale(index)
                     differentiate_by_differences(biased.op.inputs[0].op, inputs[first + index], *scaling)
-                hidden = _known_relu(biased, known[index][depth]) if known else tf.nn.relu(biased)
+                hidden = _looked_up(biased, known[index][depth], relu=True) if known else tf.nn.relu(biased)
                 maps[-1].append(hidden)
         return maps
 
-    def from_maps(self, inputs: Sequence[tf.Tensor], maps: FeatureMaps) -> tf.Tensor:
-        hidden = tf.concat([*inputs[: len(inputs) - len(maps)], *(_flattened(tower[-1]) for tower in maps)], 1)
-        for layer in self.dense_layers:
-            hidden = layer(hidden)
-        return hidden
 
-
-def _known_relu(preactivation: tf.Tensor, known: KnownMap) -> tf.Tensor:
-    """Nothing reads the value of `preactivation`, so TensorFlow prunes the convolution that makes it."""
+def _looked_up(preactivation: tf.Tensor, known: KnownMap, *, relu: bool) -> tf.Tensor:
+    """Nothing reads the value of `preactivation`, so TensorFlow prunes the product that makes it."""
     output = tf.gather(known.table, known.index)
 
-    @tf.custom_gradient
-    def relu(_: tf.Tensor) -> Any:
-        return tf.identity(output), lambda signal: tf.raw_ops.ReluGrad(gradients=signal, features=output)
+    def gradient(signal: tf.Tensor) -> tf.Tensor:
+        return tf.raw_ops.ReluGrad(gradients=signal, features=output) if relu else signal
 
-    return relu(preactivation)
+    return tf.custom_gradient(lambda _: (tf.identity(output), gradient))(preactivation)
 
 
 class CustomTrunk:

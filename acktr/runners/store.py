@@ -13,7 +13,7 @@ _MOST_MAP_BYTES = 256e6  # of a batch's feature maps. Beyond that, the update co
 
 
 class _MapLog:
-    """One convolution's output, as [T, N, rows, columns, filters]. What did not change is not stored again."""
+    """One layer's output, as [T, N, ..., filters]. What did not change is not stored again."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._index = np.empty(shape[:-1], np.int32)
@@ -68,7 +68,7 @@ class Store:
 
     @property
     def maps(self) -> KnownMaps | None:
-        """The actor's convolutions of those, if they were kept."""
+        """The actor's feature maps of those, if they were kept."""
         return [[log.finish() for log in tower] for tower in self._logs] or None
 
     def _add(self, buffers: list[np.ndarray], t: int, rows: slice, arrays: list[np.ndarray]) -> None:

@@ -78,9 +78,9 @@ def assert_as_computed_afresh(agent, batch):
     ("space", "settings"),
     [
         (pixels(4, 84, 84), {"center_pixels": True}),
-        (pixels(61, 75, 3), {}),
+        (pixels(61, 75, 3), {"hidden_sizes": []}),
         (pixels(150, 131), {"num_envs": 1}),
-        (pixels(21, 23, 2), {"normalize_layers": True}),
+        (pixels(21, 23, 2), {"normalize_layers": True, "hidden_sizes": "16,8"}),
         (spaces.Box(-2, 2, (3, 40, 42)), {}),
         (spaces.Dict(a=pixels(44, 44, 1), b=spaces.Box(0, 1, (3,)), c=pixels(15, 15, 3)), {"center_pixels": True}),
     ],
@@ -103,7 +103,7 @@ def test_a_picture_that_is_all_new_goes_to_the_whole_network(short_cuts, monkeyp
     with agent_on(pixels(48, 48, 1), flash_at=4) as agent:
         batch = agent.runner.collect(keep_forward_pass=True)
         assert short_cuts == [True, True, True, False]
-        (maps,) = assert_as_computed_afresh(agent, batch)
+        maps, _ = assert_as_computed_afresh(agent, batch)
     if kept:
         first = batch.estimates.forward_pass.maps[0][0]
         np.testing.assert_allclose(first.table.numpy()[first.index], maps[0], atol=2e-4)

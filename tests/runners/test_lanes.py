@@ -1,6 +1,7 @@
 """Games in two lanes, against the same games in one."""
 
 import threading
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -52,7 +53,7 @@ def test_a_batch_from_two_lanes_is_what_the_games_and_the_networks_give(agent_wi
     if "lstm_size" not in settings:
         kept = batch.estimates.forward_pass
         afresh, _ = laned.policy.snapshot().networks[0].run(kept.inputs, None)
-        for known, expected in zip(kept.maps[0], afresh.maps[0], strict=True):
+        for known, expected in zip(chain(*kept.maps), chain(*afresh.maps), strict=True):
             np.testing.assert_allclose(known.table.numpy()[known.index], expected, atol=1e-4)
 
 
