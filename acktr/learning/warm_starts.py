@@ -15,11 +15,14 @@ _OLD_COUNT = 10_000  # as many steps as the old task's statistics count for, aft
 
 
 class AgentWeights(list[np.ndarray]):
-    """An agent's weights. They mean little without its observations' statistics, so those ride along."""
+    """An agent's weights. Their meaning depends on its kinds of layer and observation statistics, which ride along."""
+
+    layers: str | None = None  # a list that an older release pickled has none
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(variable.numpy() for variable in policy.variables)
         self.normalizers = {name: moments.get_state() for name, moments in policy.observations.normalizers.items()}
+        self.layers = _layers(policy)
 
 
 def check_weights(policy: Policy, weights: Sequence[np.ndarray]) -> None:
@@ -36,15 +39,30 @@ def set_weights(policy: Policy, given: Sequence[Any]) -> None:
     if isinstance(given, AgentWeights):
         if _shapes(given.normalizers) != _shapes(AgentWeights(policy).normalizers):
             raise InputError("These weights come from an agent that standardises its observations differently.")
+        if given.layers not in (None, _layers(policy)):
+            warnings.warn(
+                f"These weights come from hidden layers with {given.layers}, but this agent's have {_layers(policy)}, "
+                "so it will not act or learn as that one did. Give it the same settings, or use ACKTR.load.",
+                stacklevel=5,
+            )
         for name, state in given.normalizers.items():
             normalizers[name].set_state(state)
     elif any(not moments.count for moments in normalizers.values()):
         warnings.warn(
             "These weights came without their agent's observation statistics, and this agent has none yet, so it will "
             "not act as that one did. Pass the very list that get_weights returned, or use ACKTR.load.",
-            stacklevel=4,
+            stacklevel=5,
         )
     policy.weights.write(weights)
+
+
+def _layers(policy: Policy) -> str:
+    """Describe what the weights' shapes do not show of the hidden layers."""
+    return " and ".join(
+        f"activation={trunk.activation}, normalize_layers={trunk.normalize_layers} in the {spec.name} network"
+        for spec in policy.specs
+        if (trunk := spec.trunk or spec.joining)
+    )
 
 
 def _shapes(normalizers: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, tuple[int, ...]]:

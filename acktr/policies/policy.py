@@ -44,7 +44,7 @@ class Policy:
         custom: Any = None,
     ) -> None:
         self.observations, self.actions, self.scaling = observations, actions, PixelScaling(observations.images)
-        self.is_squashed = blueprints[0].squashed
+        self.specs, self.is_squashed = [blueprint.spec for blueprint in blueprints], blueprints[0].squashed
         self.networks: list[Network] = []
         self.inference: list[Inference] = []
         rng = np.random.default_rng([seed, 0])

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -39,11 +41,28 @@ def test_set_weights_makes_an_agent_act_as_the_other(trained):
     agent = ACKTR(task, seed=5, **SMALL)
     with pytest.warns(UserWarning, match="without their agent's observation statistics"):
         agent.set_weights(list(trained.get_weights()))
-    agent.set_weights(trained.get_weights())
+    with warnings.catch_warnings(action="error"):
+        agent.set_weights(trained.get_weights())
     np.testing.assert_equal(agent.predict(CUES, deterministic=True), trained.predict(CUES, deterministic=True))
     for wrong, message in [(trained.get_weights()[1:], "shapes"), ([w * np.nan for w in agent.get_weights()], "NaN")]:
         with pytest.raises(InputError, match=message):
             agent.set_weights(wrong)
+    np.testing.assert_array_equal(flat(agent.get_weights()), flat(trained.get_weights()))
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"activation": "relu"}, "relu, normalize_layers=False in the actor"),
+        ({"normalize_layers": True}, "tanh, normalize_layers=True in the actor"),
+        ({"critic_normalize_layers": False}, "normalize_layers=False in the critic"),
+    ],
+)
+def test_weights_of_the_same_shapes_from_other_layers_get_a_warning(trained, other, named):
+    agent = ACKTR(task, **SMALL, **other)
+    with pytest.warns(UserWarning, match=f"but this agent's have .*{named}") as caught:
+        agent.set_weights(trained.get_weights())
+    assert caught[0].filename == __file__
     np.testing.assert_array_equal(flat(agent.get_weights()), flat(trained.get_weights()))
 
 
