@@ -3,14 +3,17 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-learning lint bench
 
 demo: $(VENV)/installed
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
 	$(BIN)/acktr train CartPole-v1 --steps 50k --out $$out && $(BIN)/acktr eval $$out
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not learning"
+
+test-learning: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m learning
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 
@@ -20,9 +21,10 @@ def pytest_configure():
     gc.set_threshold(20_000, 20, 50)  # tracing makes millions of objects, and collecting them took much of the time
     load_tensorflow()
     import tensorflow as tf
+    from tensorflow.python.util import tf_stack
 
     tf.debugging.disable_traceback_filtering()  # a wrapper around every op, which slows tracing
-    gc.freeze()
+    tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)  # every op would copy pytest's deep stack
     # CPU:0 is the host. The others stand in for accelerators.
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 5)

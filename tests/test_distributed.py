@@ -106,6 +106,7 @@ def test_xla_gives_the_same_step(name, replicas):
     np.testing.assert_allclose(compiled, weights_after_steps(name), atol=1e-9)
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("settings", [{"jit_compile": True}, {"optimizer": "rmsprop", "rollout_steps": 5}])
 def test_the_agent_under_a_strategy(settings, tmp_path):
     with mirrored(2).scope():
@@ -160,6 +161,7 @@ np.save(sys.argv[1] + ".npy", first)
 """
 
 
+@pytest.mark.learning
 def test_two_workers_solve_cartpole_with_identical_weights(tmp_path, isolated):
     paths = [tmp_path / str(index) for index in (0, 1)]
     workers = [isolated("-c", WORKER, path, path.name, env=env) for path, env in zip(paths, cluster(), strict=True)]

@@ -36,6 +36,7 @@ CASES = {
 }
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("case", CASES)
 def test_it_learns_and_plays_the_same_once_loaded(case, tmp_path):
     env = lambda: Bandit(**CASES[case])

@@ -21,6 +21,7 @@ def test_agents_that_come_and_go_count_only_while_they_play(workers):
     assert [length for _, length in batch.episodes] == [2] * 12
 
 
+@pytest.mark.learning
 def test_one_policy_learns_every_agents_part(tmp_path):
     agent = ACKTR(Relay(), rollout_steps=128)
     assert evaluate(agent, 1).mean_return < 2

@@ -18,6 +18,7 @@ def picture_task():
     return Bandit(picture, observe=lambda cue, rng: rng.integers(50, size=(8, 8), dtype=np.uint8) + np.uint8(150 * cue))
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("task", "settings"), [(Bandit, {}), (picture_task, {"shared_trunk": True, "center_pixels": True})]
 )

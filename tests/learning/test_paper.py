@@ -137,6 +137,7 @@ def test_a_control_has_the_papers_network(family):
     assert {type(each) for each in control.optimizers.values()} == {RmsProp}
 
 
+@pytest.mark.learning
 def test_the_controls_critic_settles_on_episodes_of_one_length():
     pytest.importorskip("envpool")
     with ACKTR("Reacher-v5", preset="a2c-mujoco", seed=100, total_steps="1M") as agent:

@@ -108,6 +108,7 @@ def cue_network():
     return keras.Model(inputs, keras.layers.Dense(8, "tanh")(joined))
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     "options",
     [{"optimizer": "adam", "adam_learning_rate": 0.01, "twin_critic": True}, {"network": cue_network, "max_kl": 0.001}],
@@ -121,6 +122,7 @@ def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options,
     assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(("truncated", "value"), [(False, 1 + 0.5), (True, 1 / (1 - 0.5))])
 def test_the_critic_learns_the_discounted_return_from_batches_of_ones_own(truncated, value):
     box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
@@ -135,6 +137,7 @@ def test_the_critic_learns_the_discounted_return_from_batches_of_ones_own(trunca
     assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.01)
 
 
+@pytest.mark.learning
 def test_the_critic_learns_the_mean_of_a_skewed_reward_beside_a_certain_one_with_layers_of_one_length():
     box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0], [1.0]]], (16, 1, 1))
     rewards = np.stack([np.ones(16), np.arange(16) % 4 == 0], 1) * [1, 8]

@@ -26,6 +26,7 @@ def trained():
         return agent.learn(6400)
 
 
+@pytest.mark.learning
 def test_a_restart_keeps_the_skill_explores_again_and_learns_the_opposite(trained, tmp_path):
     trained.save(tmp_path / "agent")
     agent = ACKTR.load(tmp_path / "agent", env=lambda: task(swapped=True), restart=True)

@@ -35,6 +35,7 @@ def test_centring_removes_the_background_and_scales_the_rest_within_a_limit(brig
     np.testing.assert_allclose(seen, expected, rtol=0.1, atol=1e-6)
 
 
+@pytest.mark.learning
 def test_a_centred_agent_learns_and_is_the_same_once_loaded_or_exported(tmp_path):
     with ACKTR(with_a_spot(100), center_pixels=True, shared_trunk=True, num_envs=4, rollout_steps=16) as agent:
         assert evaluate(agent.learn(4000), 50).mean_return == 1

@@ -132,6 +132,7 @@ def learn_until(agent, target, steps=40_000):
     return evaluate(agent, 100, seed=1000).mean_return
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("pair", PAIRS, ids=", ".join)
 def test_space_is_learnt_saved_and_exported(pair, tmp_path):
     make = lambda: Bandit(**{key: value for kind in pair for key, value in KINDS[kind].items()})
@@ -161,6 +162,7 @@ def test_other_spaces_are_refused_when_the_agent_is_built(space, role):
         ACKTR(lambda: Bandit(**{f"{role}_space": space}))
 
 
+@pytest.mark.learning
 def test_the_scale_of_observations_and_rewards_does_not_matter():
     def trained(observations, shift, rewards):
         def make():
@@ -187,6 +189,7 @@ def test_no_illegal_action_in_training_evaluation_or_export(convention, tmp_path
     np.testing.assert_array_equal(actions["action"], np.arange(5))
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize("settings", [{}, {"shared_trunk": True, "rollout_steps": 21, "env_kwargs": {"image": True}}])
 def test_a_cue_is_remembered_with_an_lstm(settings, tmp_path):
     agent = ACKTR("common.toy_envs:Memory-v0", lstm_size=16, **settings)
@@ -224,6 +227,7 @@ def test_a_clipped_action_has_the_probability_of_its_tail():
     np.testing.assert_allclose(actual, [normal.logcdf(-1), normal.logpdf(0.5), normal.logsf(1)], rtol=1e-5)
 
 
+@pytest.mark.learning
 def test_continuous_control_from_pixels():
     with ACKTR("Pendulum-v1", pixels=True, num_envs=2, rollout_steps=8, cold_steps=0, hidden_sizes=[16]) as agent:
         before = agent.get_weights()
