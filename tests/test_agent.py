@@ -197,7 +197,6 @@ def test_the_entropy_bonus_falls_with_the_plan():
     assert (growth(0, 0.4) > growth(0, 0.1) + 0.01).all()
 
 
-@pytest.mark.learning
 @pytest.mark.parametrize(
     ("bounds", "std", "widens"),
     [((-5, 5), 1.9, True), ((-5, 5), 2.1, False), ((-np.inf, np.inf), 2.1, True), ((-1, np.inf), 2.1, True)],

@@ -162,7 +162,6 @@ def test_other_spaces_are_refused_when_the_agent_is_built(space, role):
         ACKTR(lambda: Bandit(**{f"{role}_space": space}))
 
 
-@pytest.mark.learning
 def test_the_scale_of_observations_and_rewards_does_not_matter():
     def trained(observations, shift, rewards):
         def make():
@@ -227,7 +226,6 @@ def test_a_clipped_action_has_the_probability_of_its_tail():
     np.testing.assert_allclose(actual, [normal.logcdf(-1), normal.logpdf(0.5), normal.logsf(1)], rtol=1e-5)
 
 
-@pytest.mark.learning
 def test_continuous_control_from_pixels():
     with ACKTR("Pendulum-v1", pixels=True, num_envs=2, rollout_steps=8, cold_steps=0, hidden_sizes=[16]) as agent:
         before = agent.get_weights()
