@@ -14,6 +14,14 @@ _STEPS = 12  # of each agent's recorded play
 SPACES: dict[str, tuple[gymnasium.Space, gymnasium.Space]] = {
     "Picture": (spaces.Box(0, 255, (2, 36, 36), np.uint8), spaces.Discrete(3)),
     "Board": (spaces.Box(0, 1, (8, 8, 12)), spaces.Box(0, 3e6, (2,))),
+    "Wide": (
+        spaces.Dict(
+            place=spaces.Box(-30, 30, (2,), np.float64),
+            stock=spaces.Box(0, 99, (1,), np.int64),
+            kind=spaces.Discrete(3),
+        ),
+        spaces.Box(-2, 2, (2,)),
+    ),
     "Nested": (
         spaces.Dict(place=spaces.Box(-2, 5, (3,)), kind=spaces.Tuple([spaces.Discrete(3), spaces.MultiBinary(2)])),
         spaces.Dict(push=spaces.Box(-2, 4, (2,)), pick=spaces.MultiDiscrete([2, 3])),
@@ -70,3 +78,10 @@ def facts(agent: Any) -> dict[str, Any]:
 def recorded(version: int) -> dict[str, Any]:
     """Return each agent's facts, as saved and after one more update."""
     return json.loads((AGENTS / f"version-{version}" / "facts.json").read_text("utf-8"))
+
+
+def replay_entries(agent: Any) -> dict[str, np.ndarray]:
+    """Return every entry of the agent's replay memory, oldest first."""
+    assert agent.memory_steps
+    memory = agent._learner.method.memory
+    return memory.entries(memory.first, memory.count)
