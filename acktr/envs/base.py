@@ -25,6 +25,7 @@ class Step(NamedTuple):
     episode_over: np.ndarray  # for the log: a lost life ends the return, but not the episode
     valid: np.ndarray | None = None  # False where the step only reset the environment, or the agent was absent
     infos: Mapping[int, Mapping[str, float]] = MappingProxyType({})  # the numbers in each finished episode's last info
+    successes: Mapping[int, float] = MappingProxyType({})  # the success flag of each valid step that has one
 
 
 class Outcome(NamedTuple):
@@ -38,6 +39,7 @@ class Outcome(NamedTuple):
     final_observation: Any = None
     info: dict[str, float] | None = None  # if the episode is over
     valid: bool | None = None
+    success: float | None = None
 
 
 class Envs(ABC):

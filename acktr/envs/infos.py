@@ -1,4 +1,4 @@
-"""The numbers that an environment reports: its reward, and those in an episode's last `info`."""
+"""The numbers that an environment reports: its reward, its success flag, and those in an episode's last `info`."""
 
 import numbers
 import warnings
@@ -29,6 +29,21 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
         elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
             found[f"{prefix}{key}"] = float(value.item())
     return found
+
+
+def success_in(info: Mapping[Any, Any]) -> float | None:
+    """Return one step's success flag, if it has one."""
+    for key in SUCCESS_KEYS:
+        if key in info and (flag := numbers_in({key: info[key]}).get(key)) is not None:
+            return flag
+    return None
+
+
+def successes_in(infos: Mapping[Any, Any] | Sequence[Any], count: int) -> list[float | None]:
+    """Return each environment's success flag from a vector environment's infos."""
+    if isinstance(infos, Mapping):
+        infos = {name: infos[name] for key in SUCCESS_KEYS for name in (key, f"_{key}") if name in infos}
+    return [success_in(info_of(infos, index)) for index in range(count)] if len(infos) else [None] * count
 
 
 def info_of(infos: Mapping[Any, Any] | Sequence[Any], index: int) -> dict[Any, Any]:
@@ -77,3 +92,18 @@ def success_rate(infos: Sequence[Mapping[str, float]]) -> float | None:
     """Return the share of episodes that succeeded, or None if none has a flag."""
     means = mean_info(infos)
     return next((means[key] for key in SUCCESS_KEYS if key in means), None)
+
+
+class SuccessOnce(dict[int, float]):
+    """The highest success flag so far in each environment's episode, by row."""
+
+    def observe(self, successes: Mapping[int, float]) -> None:
+        for row, flag in successes.items():
+            self[row] = max(self.get(row, 0.0), flag)
+
+
+def success_once_rate(successes_once: Sequence[float | None]) -> float | None:
+    """Return the share of episodes whose flag was up at any step, or None if none has a flag."""
+    if all(flag is None for flag in successes_once):
+        return None
+    return float(np.mean([flag or 0.0 for flag in successes_once]))

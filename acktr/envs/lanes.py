@@ -32,7 +32,7 @@ class LanedEnvs(Envs):
         def by_row(name: str) -> dict[int, Any]:
             return {first + row: item for first, step in steps.items() for row, item in getattr(step, name).items()}
 
-        joined: dict[str, Any] = {name: by_row(name) for name in ("final_observations", "infos")}
+        joined: dict[str, Any] = {name: by_row(name) for name in ("final_observations", "infos", "successes")}
         joined |= {
             name: arrays(name) for name in ("observations", "rewards", "terminated", "truncated", "episode_over")
         }

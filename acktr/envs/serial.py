@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from acktr.envs.base import Envs, Outcome, Step
-from acktr.envs.infos import numbers_in, one_number
+from acktr.envs.infos import numbers_in, one_number, success_in
 from acktr.envs.layers import facts_of, is_team
 from acktr.envs.masks import MaskReader, mask_method, stack_masks
 from acktr.envs.spaces import map_leaves, row, stack
@@ -20,7 +20,7 @@ from acktr.errors import EnvError
 
 
 def joined(space: Space, outcomes: Sequence[Outcome]) -> Step:
-    observations, masks, rewards, terminated, truncated, finals, infos, valid = zip(*outcomes, strict=True)
+    observations, masks, rewards, terminated, truncated, finals, infos, valid, flags = zip(*outcomes, strict=True)
     return Step(
         stack(space, observations),
         stack_masks(list(masks)),
@@ -31,6 +31,7 @@ def joined(space: Space, outcomes: Sequence[Outcome]) -> Step:
         np.array([info is not None for info in infos]),
         None if valid[0] is None else np.array(valid),
         {index: info for index, info in enumerate(infos) if info is not None},
+        {index: flag for index, flag in enumerate(flags) if flag is not None},
     )
 
 
@@ -52,19 +53,20 @@ class Player:
 
     def step(self, actions: Sequence[Any]) -> list[Outcome]:
         observation, reward, terminated, truncated, info = self.env.step(actions[0])
-        self.info = info
+        self.info, success = info, success_in(info)
         reward = reward if isinstance(reward, float) else one_number(reward)
         if terminated or truncated:
             # Copied, since an environment may write the next episode into the same array.
             final = None if terminated else map_leaves(np.array, self.observation_space, observation)
             ending = (reward, bool(terminated), not terminated, final, numbers_in(info))
             start = self.reset(None)[0] if self._auto_reset else Outcome(observation, None)
-            return [Outcome(start.observation, start.mask, *ending)]
+            return [Outcome(start.observation, start.mask, *ending)._replace(success=success)]
         lost_life = False
         if self._lives_end_returns:
             lives = info.get("lives", 0)
             lost_life, self._lives = bool(lives < self._lives), lives
-        return [Outcome(observation, self._masks.find(observation, info, self._mask_method), reward, lost_life)]
+        mask = self._masks.find(observation, info, self._mask_method)
+        return [Outcome(observation, mask, reward, lost_life, success=success)]
 
     def latest_infos(self) -> list[dict[str, float]]:
         return [numbers_in(self.info)]

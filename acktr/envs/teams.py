@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from acktr.envs.base import Outcome
-from acktr.envs.infos import numbers_in, one_number
+from acktr.envs.infos import numbers_in, one_number, success_in
 from acktr.envs.masks import MaskReader
 from acktr.envs.spaces import map_leaves
 from acktr.errors import InputError
@@ -39,7 +39,8 @@ class Team:
         for agent in self._agents:
             outcome = self._view(agent, observations, infos)._replace(valid=agent in acting)
             if agent in acting:
-                outcome = outcome._replace(reward=one_number(rewards.get(agent, 0.0)))
+                reward, success = one_number(rewards.get(agent, 0.0)), success_in(infos.get(agent, {}))
+                outcome = outcome._replace(reward=reward, success=success)
             if agent in acting and agent not in self.playing:
                 cut = bool(truncated.get(agent) and not terminated.get(agent) and agent in observations)
                 final = map_leaves(np.array, self.observation_space, observations[agent]) if cut else None

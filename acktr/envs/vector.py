@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from acktr.envs.base import Envs, Step
-from acktr.envs.infos import info_of, numbers_in
+from acktr.envs.infos import info_of, numbers_in, success_in, successes_in
 from acktr.envs.layers import all_have, facts_of, is_envpool, layers, members
 from acktr.envs.masks import MASK_KEY, MaskReader, stack_masks
 from acktr.envs.pixels import claim_gl_context
@@ -72,6 +72,8 @@ class VectorEnvs(Envs):
         last = {int(index): info_of(info, index) for index in done.nonzero()[0]}
         finals = {index: self._final(observations, own, index) for index, own in last.items() if truncated[index]}
         infos = {index: numbers_in(self._last_info(own)) for index, own in last.items()}
+        flags = dict(enumerate(successes_in(info, self.num_envs))) | {i: success_in(own) for i, own in infos.items()}
+        successes = {index: flag for index, flag in flags.items() if flag is not None and not self._resetting[index]}
         valid = None
         if self._mode is AutoresetMode.NEXT_STEP:
             valid, self._resetting = ~self._resetting, done
@@ -82,7 +84,7 @@ class VectorEnvs(Envs):
             if masks is not None or fresh is not None:
                 masks = np.where(done[:, None], True if fresh is None else fresh, True if masks is None else masks)
         rewards = np.array(rewards, float).reshape(self.num_envs)
-        return Step(observations, masks, rewards, terminated, truncated, finals, done, valid, infos)
+        return Step(observations, masks, rewards, terminated, truncated, finals, done, valid, infos, successes)
 
     def is_ours(self) -> bool:
         return self._claim()

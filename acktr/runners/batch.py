@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from acktr.envs.infos import SUCCESS_KEYS
+from acktr.envs.infos import SUCCESS_KEYS, success_in
 from acktr.errors import InputError
 
 
@@ -21,12 +21,19 @@ class Episode(_Totals):
 
     info: Mapping[str, float]  # the `info_keys` and any success flag, from its last step
     ended_at: float  # the share of its batch that had been collected by then
+    success_once: float | None  # 1 if the success flag was up at any step; None if no step had one
 
     def __new__(
-        cls, total_reward: float, length: int, info: Mapping[str, float] | None = None, ended_at: float = 1.0
+        cls,
+        total_reward: float,
+        length: int,
+        info: Mapping[str, float] | None = None,
+        ended_at: float = 1.0,
+        success_once: float | None = None,
     ) -> Self:
         episode = super().__new__(cls, total_reward, length)
         episode.info, episode.ended_at = dict(info or {}), ended_at
+        episode.success_once = success_in(episode.info) if success_once is None else success_once
         return episode
 
     def _replace(self, /, **changes: Any) -> Self:
@@ -34,18 +41,19 @@ class Episode(_Totals):
 
 
 def pack_episodes(episodes: Sequence[Episode], info_keys: Sequence[str]) -> np.ndarray:
-    """Return one row of numbers for each, to be sent to other workers. NaN marks a key that its info lacks."""
+    """Return one row of numbers for each, to be sent to other workers. NaN marks what it lacks."""
     keys = (*info_keys, *SUCCESS_KEYS)
-    rows = [[*episode, episode.ended_at, *(episode.info.get(key, np.nan) for key in keys)] for episode in episodes]
-    return np.array(rows, np.float64).reshape(-1, 3 + len(keys))
+    rows = [[*each, each.ended_at, each.success_once, *(each.info.get(key) for key in keys)] for each in episodes]
+    return np.array(rows, np.float64).reshape(-1, 4 + len(keys))
 
 
 def unpack_episodes(rows: np.ndarray, info_keys: Sequence[str]) -> tuple[Episode, ...]:
     keys = (*info_keys, *SUCCESS_KEYS)
-    return tuple(
-        Episode(total, int(length), {k: x for k, x in zip(keys, values, strict=True) if not math.isnan(x)}, ended_at)
-        for total, length, ended_at, *values in sorted(rows.tolist(), key=lambda row: row[2])
-    )
+    episodes = []
+    for total, length, ended_at, once, *values in sorted(rows.tolist(), key=lambda row: row[2]):
+        info = {key: x for key, x in zip(keys, values, strict=True) if not math.isnan(x)}
+        episodes.append(Episode(total, int(length), info, ended_at, None if math.isnan(once) else once))
+    return tuple(episodes)
 
 
 class ForwardPass(NamedTuple):

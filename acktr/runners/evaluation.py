@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from acktr.config.parsing import parse_count
-from acktr.envs.infos import InfoPicker, mean_info, success_rate
+from acktr.envs.infos import InfoPicker, SuccessOnce, mean_info, success_once_rate, success_rate
 from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.sources import is_factory
@@ -28,6 +28,7 @@ class Evaluation:
     lengths: tuple[int, ...]
     cut: tuple[bool, ...]  # whether the episode was still going at `max_steps`
     infos: tuple[Mapping[str, float], ...] = ()  # the `info_keys` and any success flag, from each one's last step
+    successes_once: tuple[float | None, ...] = ()  # whether the flag was up at any step; None if no step had one
 
     @property
     def mean_return(self) -> float:
@@ -43,6 +44,11 @@ class Evaluation:
         return success_rate(self.infos)
 
     @property
+    def success_once_rate(self) -> float | None:
+        """The share of episodes in which that flag was up at any step."""
+        return success_once_rate(self.successes_once)
+
+    @property
     def mean_info(self) -> dict[str, float]:
         return mean_info(self.infos)
 
@@ -52,6 +58,7 @@ class _Result(NamedTuple):
     length: int
     cut: bool
     info: dict[str, float]
+    success_once: float | None
 
 
 def evaluate(
@@ -109,6 +116,7 @@ def _play(
     size, state, starts, masked = envs.num_envs, None, None, False
     totals, lengths, playing = np.zeros(size), np.zeros(size, int), np.ones(size, bool)
     infos: dict[int, Mapping[str, float]] = {}
+    once = SuccessOnce()
     for length in range(1, max_steps + 1):
         if watch is not None:
             watch()
@@ -122,6 +130,7 @@ def _play(
         totals, lengths = totals + np.where(counted, step.rewards, 0), lengths + counted
         if not np.isfinite(totals).all():
             raise EnvError(f"The environment returned a reward that is NaN or infinite at step {length}.")
+        once.observe({row: flag for row, flag in step.successes.items() if counted[row]})
         observations, masks = step.observations, step.masks
         starts = step.terminated | step.truncated | ~counted  # as in training, where a lost life is a start too
         if step.infos:
@@ -130,9 +139,12 @@ def _play(
                 break
     infos = dict(enumerate(envs.latest_infos())) | infos if playing.any() else infos
     rows = lengths.nonzero()[0].tolist()
-    return [_Result(float(totals[row]), int(lengths[row]), bool(playing[row]), dict(infos[row])) for row in rows]
+    return [
+        _Result(float(totals[row]), int(lengths[row]), bool(playing[row]), dict(infos[row]), once.get(row))
+        for row in rows
+    ]
 
 
 def _of_team(agents: list[_Result]) -> _Result:
-    totals, lengths, cut, infos = zip(*agents, strict=True)
-    return _Result(float(np.mean(totals)), max(lengths), any(cut), mean_info(infos))
+    totals, lengths, cut, infos, once = zip(*agents, strict=True)
+    return _Result(float(np.mean(totals)), max(lengths), any(cut), mean_info(infos), success_once_rate(once))

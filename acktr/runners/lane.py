@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from acktr.envs.base import Envs, Step
-from acktr.envs.infos import InfoPicker
+from acktr.envs.infos import InfoPicker, SuccessOnce
 from acktr.envs.masks import stack_masks
 from acktr.envs.spaces import first_not_finite, leaves, stack
 from acktr.errors import EnvError
@@ -32,6 +32,7 @@ class Lane:
         self._arrays: list[np.ndarray] = []  # the leaves of the observations to act on
         self._state = policy.initial_state(envs.num_envs)
         self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, int)
+        self._successes = SuccessOnce()
         self.clock = clock
         self.waiting_since: float | None = None  # when the call into the environments that is under way began
 
@@ -106,10 +107,11 @@ class Lane:
         if self._state is not None:
             self._state[ended] = 0
         over = step.episode_over.nonzero()[0]
-        episodes = [
-            Episode(float(self._returns[index]), int(self._lengths[index]), self._pick(step.infos[index]), share)
-            for index in over.tolist()
-        ]
+        self._successes.observe(step.successes)
+        episodes = []
+        for row in over.tolist():
+            info, once = self._pick(step.infos[row]), self._successes.pop(row, None)
+            episodes.append(Episode(float(self._returns[row]), int(self._lengths[row]), info, share, once))
         if episodes:
             self._returns[over], self._lengths[over] = 0, 0
         return episodes

@@ -3,13 +3,14 @@
 import copy
 import pickle
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
 from acktr import ACKTR, evaluate
-from acktr.runners.batch import Episode
+from acktr.runners.batch import Episode, pack_episodes, unpack_episodes
 from acktr.runners.evaluation import Evaluation
 from common.toy_envs import Echo
 
@@ -69,3 +70,44 @@ def test_an_episode_is_still_a_pair():
     assert (total, length) == episode == Episode(total_reward=2.0, length=3)
     for same in (pickle.loads(pickle.dumps(episode)), copy.deepcopy(episode), episode._replace(length=4)):
         assert (same.info, same.ended_at) == ({"success": 1.0}, 0.5)
+
+
+class Fleeting(gymnasium.Env):
+    """Three steps. The flag is up after the second if that took action 1, and after a reset, which is no step."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(4), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return 0, {"success": True}
+
+    def step(self, action):
+        self.count += 1
+        hit = bool(self.count == 2 and action == 1)
+        return self.count, float(hit), False, self.count == 3, {"success": hit}
+
+
+FLEETING = {
+    "serial": (lambda: Fleeting, {"num_envs": 2}),
+    "workers": (lambda: Fleeting, {"num_envs": 2, "workers": 1}),
+    "list": (lambda: DictInfoToList(SyncVectorEnv([Fleeting] * 2)), {}),
+    **{m.value: (lambda m=m: SyncVectorEnv([Fleeting] * 2, autoreset_mode=m), {}) for m in AutoresetMode},
+}
+
+
+@pytest.mark.parametrize("source", FLEETING)
+def test_a_success_in_mid_episode_counts_once(source):
+    make, settings = FLEETING[source]
+    with ACKTR(make(), **settings) as agent:
+        episodes = [episode for _ in range(20) for episode in agent.runner.collect(2).episodes]
+        result = evaluate(agent, 20, deterministic=False, env=make())
+    assert [episode.success_once for episode in episodes] == [episode.total_reward for episode in episodes]
+    assert {episode.success_once for episode in episodes} == {0, 1}
+    assert result.successes_once == result.returns
+    assert result.success_rate == 0 < result.success_once_rate == result.mean_return < 1
+
+
+def test_success_once_reaches_other_workers_and_is_none_with_no_flag():
+    episodes = [Episode(1.0, 3, {"success": 0.0}, 0.5, 1.0), Episode(1.0, 3)]
+    assert [each.success_once for each in unpack_episodes(pack_episodes(episodes, []), [])] == [1.0, None]
+    assert evaluate(ACKTR("CartPole-v1"), 1).success_once_rate is None
