@@ -16,8 +16,11 @@ _WIDEST_FACTOR = 4096
 _COPIES = 8  # of a weight: itself, gradients, the velocity and temporaries. A factor has about as many.
 
 
-def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int) -> float:
-    """`features` and `pixels` count one encoded observation's vector and image elements."""
+def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int, raw_bytes: int = 0) -> float:
+    """`features` and `pixels` count one encoded observation's vector and image elements.
+
+    `raw_bytes` is its size as the environment gives it, where that is known.
+    """
     s, filters = settings, settings.conv_filters if pixels else (0,)
     trunks = [s.hidden_sizes] if s.shared_trunk else [s.hidden_sizes, s.critic_hidden_sizes or s.hidden_sizes]
     trunks += trunks[-1:] * (s.replay and s.twin_critic)
@@ -31,7 +34,7 @@ def estimate_bytes(settings: Settings, features: int, pixels: int, outputs: int)
     graph = min(s.sequence_length, s.rollout_steps) * _UNROLLED_STEP * bool(lstm)
     environments = s.num_envs * _ENVIRONMENT.get(family_of_preset(s.preset), 20e3) + s.workers * _WORKER
     if s.replay:
-        stored += s.memory_size * (4 * features + pixels + 4 * outputs + 21)
+        stored += s.memory_size * ((raw_bytes or 4 * features + pixels) + 4 * outputs + 25)
         activations += s.replay_examples * (8 * 24 * features + 8 * 2 * pixels + 200 * (pixels + max(map(sum, widths))))
     return _BASE + 4 * _COPIES * (weights + factors) + stored + activations + graph + environments
 
@@ -43,8 +46,8 @@ def memory_limit() -> int:
     return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63)
 
 
-def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs: int = 1) -> None:
-    needed, limit = estimate_bytes(settings, features, pixels, outputs), memory_limit()
+def check_memory(settings: Settings, features: int = 1, pixels: int = 0, outputs: int = 1, raw_bytes: int = 0) -> None:
+    needed, limit = estimate_bytes(settings, features, pixels, outputs, raw_bytes), memory_limit()
     if needed > limit:
         names = ["num_envs", "rollout_steps", "hidden_sizes", *["conv_filters"] * bool(pixels)]
         names += [name for name in ("critic_hidden_sizes", "lstm_size", "max_factor_size") if getattr(settings, name)]

@@ -43,13 +43,13 @@ class Sample(NamedTuple):
 
 
 class Memory:
-    """It holds the entries from `first` up to `count`. Real numbers are kept as float32."""
+    """It holds the entries from `first` up to `count`. Observations and rewards lose no precision."""
 
     def __init__(self, capacity: int, leaves: Sequence[Space], num_actions: int) -> None:
-        kinds = {"action": ((num_actions,), "f4"), "reward": ((), "f4"), "terminated": ((), "?"), "before": ((), "i8")}
+        kinds = {"action": ((num_actions,), "f4"), "reward": ((), "f8"), "terminated": ((), "?"), "before": ((), "i8")}
         self._leaves = [f"observation{index}" for index in range(len(leaves))]
         for name, leaf in zip(self._leaves, leaves, strict=True):
-            kinds[name] = (leaf.shape or (), "f4" if np.dtype(leaf.dtype).kind == "f" else np.dtype(leaf.dtype).str)
+            kinds[name] = (leaf.shape or (), np.dtype(leaf.dtype).str)
         # The system gives zeros their memory only as they are written.
         self._columns = {name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in kinds.items()}
         self._after = np.zeros(capacity, np.int64)  # the inverse of `before`; stale wherever that does not confirm it
@@ -65,6 +65,8 @@ class Memory:
 
     def add(self, steps: Steps) -> None:
         valid, size = steps.valid, steps.valid.shape[1]
+        for leaves in (steps.observations, steps.next_observations):
+            self._widen_for(dict(zip(self._leaves, leaves, strict=True)))
         tails = self._tails if len(self._tails) == size else np.full(size, _NONE)
         begins = valid & ~self._goes_on(steps, tails)
         numbers = self.count - 1 + np.cumsum(begins + valid.astype(int)).reshape(valid.shape)  # of each step's entry
@@ -81,7 +83,8 @@ class Memory:
         if end - self.first > self.capacity:
             self._displaced = self.first, self.entries(self.first, min(end - self.capacity, self.count))
         self._write(self.count, entries)
-        self.digest = zlib.crc32(entries["action"].tobytes() + entries["reward"].tobytes(), self.digest)
+        for column in entries.values():
+            self.digest = zlib.crc32(column.data, self.digest)
         self.first, self.count = max(self.first, end - self.capacity), end
         self._tails = np.where(steps.ended[-1], _NONE, numbers[-1])
 
@@ -96,7 +99,7 @@ class Memory:
             drawn = self.count - 1 - ages.astype(np.int64)
             numbers = np.concatenate([numbers, drawn[self._is_step(drawn)]])[:size]
         slots = numbers % self.capacity
-        rewards, lengths = np.zeros((size, longest), np.float32), np.ones(size, int)
+        rewards, lengths = np.zeros((size, longest)), np.ones(size, int)
         rewards[:, 0] = columns["reward"][slots]
         for index in range(1, longest):
             after = self._after[numbers % self.capacity]
@@ -114,6 +117,7 @@ class Memory:
         """Put back the entries that came just before `first`, as far as there is room."""
         room = min(len(entries["before"]), self.capacity - (self.count - self.first))
         if room:
+            self._widen_for(entries)
             self._write(self.first - room, {name: entries[name][-room:] for name in self._columns})
             self.first -= room
 
@@ -136,6 +140,19 @@ class Memory:
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self.first = self.count = int(state["count"])
         self.digest, self._tails = int(state["digest"]), np.zeros(0, np.int64)
+
+    def _widen_for(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """An environment may give more than its space's dtype holds. An 8-bit image is seen as bytes even then."""
+        for name in self._leaves:
+            array, column = arrays[name], self._columns[name]
+            if np.can_cast(array.dtype, column.dtype) or (column.dtype == np.uint8 and column.ndim > 2):
+                continue
+            with np.errstate(all="ignore"):
+                fits = np.array_equal(array.astype(column.dtype), array)
+            if not fits:
+                wider = np.zeros(column.shape, np.result_type(column, array))
+                wider[: self.count] = column[: self.count]
+                self._columns = self._columns | {name: wider}
 
     def _goes_on(self, steps: Steps, tails: np.ndarray) -> np.ndarray:
         """Return where a step acts on the very observation that the one before it led to."""

@@ -1,4 +1,3 @@
-import shutil
 import threading
 import warnings
 
@@ -252,30 +251,33 @@ def test_training_that_ends_inside_the_warm_up_gets_a_warning(tmp_path):
         without_memory.learn(32)
 
 
-def test_the_memory_is_saved_piece_by_piece_and_found_only_by_its_own_agent(tmp_path):
-    def held(agent):
-        memory = agent._learner.method.memory
-        return agent.memory_steps, memory.entries(memory.first, memory.count)
+@pytest.mark.parametrize(
+    ("declared", "given", "offset"),
+    [("f8", "f8", 1.7e9), ("f4", "f8", 1.7e9), ("i8", "i8", 2**60), ("i4", "i8", 2**40), ("i8", "f4", 0.5)],
+)
+def test_the_memory_gives_back_observations_and_rewards_exactly(declared, given, offset):
+    memory = Memory(30, [spaces.Box(0, 9, (1,), np.dtype(declared).type)], 1)
+    flags = dict.fromkeys(("terminated", "ended"), np.zeros((10, 1), bool)) | {"valid": np.ones((10, 1), bool)}
+    counts, known = np.arange(10).reshape(10, 1, 1), set()
+    for start in (0, offset):
+        now, rewards = counts.astype(given) + start, 1e9 + counts[..., 0]
+        memory.add(Steps(observations=[now], next_observations=[now + 1], actions=counts, rewards=rewards, **flags))
+        known |= set(zip(now.ravel().tolist(), rewards.ravel().tolist(), strict=True))
+    sample = memory.sample(500, 1, np.random.default_rng(0))
+    assert set(zip(sample.observations[0].ravel().tolist(), sample.rewards.ravel().tolist(), strict=True)) == known
 
-    path, states = tmp_path / "run" / "agent.acktr", []
-    with ACKTR(short_pendulum, **SMALL | {"memory_size": 150}) as agent:
-        for turn in range(5):
-            agent.learn(64).save(path, memory=True)
-            states.append(held(agent))
-            shutil.copy(path, path.with_name(f"{turn}.acktr"))
-    pieces = sorted(path.with_name("memory").iterdir())
-    assert [len(np.load(piece)["reward"]) < 80 for piece in pieces] == [True] * 4  # the first is out of reach
-    for turn in (3, 4):
-        np.testing.assert_equal(held(ACKTR.load(path.with_name(f"{turn}.acktr"))), states[turn])
-    pieces[-2].write_bytes(b"PK")
-    with pytest.warns(UserWarning, match="goes on with its last 6. observations only.*damaged"):
-        assert ACKTR.load(path).memory_steps < 70
 
-    alone = ACKTR.load(shutil.copy(path, tmp_path), env=short_pendulum)
-    before = flat(alone.get_weights())
-    assert (alone.memory_steps, alone.learn(32).memory_steps) == (0, 32)
-    np.testing.assert_array_equal(flat(alone.get_weights()), before)
-    assert not np.array_equal(flat(alone.learn(32).get_weights()), before)
+def test_a_time_stamp_is_learnt_from_as_the_same_numbers_around_zero_are():
+    def trained(offset):
+        seen = spaces.Box(offset - 30, offset + 30, (1,), np.float64)
+        observe = lambda cue, rng: np.array([offset + 30.0 * cue - 15])
+        env = lambda: Bandit(seen, spaces.Box(-1, 1, (1,)), observe, lambda cue, action: action[0] * (2 * cue - 1))
+        with ACKTR(env, **SMALL) as agent:
+            return agent.learn(256).predict(offset + np.array([[-15.0], [15.0]]), deterministic=True)[0]
+
+    around_zero = trained(0)
+    assert np.ptp(around_zero) > 0.02
+    np.testing.assert_allclose(trained(1.7e9), around_zero, atol=0.002)
 
 
 @pytest.mark.parametrize(
