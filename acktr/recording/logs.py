@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from acktr.envs.infos import SUCCESS_KEYS, mean_info, success_rate
+from acktr.envs.infos import SUCCESS_KEYS, mean_info, success_once_rate, success_rate
 from acktr.errors import InputError
 from acktr.protocols import Agent, Report
 from acktr.recording.events import EventFile
@@ -30,6 +30,9 @@ PROGRESS_COLUMNS = ("steps", "seconds", "episodes", "episode_return", *_AVERAGED
 MONITOR_COLUMNS = ("r", "l", "t")
 EVALUATION_COLUMNS = ("steps", "mean_return", "std_return")
 RECENT_EPISODES = 100
+_ONCE = "success_once"  # monitor.csv's column for whether the success flag was up at any step
+_MONITOR_NAMES = (*MONITOR_COLUMNS, _ONCE)
+_RATES = ("success_rate", "success_once_rate")
 
 
 class RunLogs:
@@ -37,9 +40,9 @@ class RunLogs:
 
     def __init__(self, folder: Path, env: str, agent: Agent, logged_episodes: int, seconds: float) -> None:
         keys = dict.fromkeys(agent.settings.info_keys)
-        monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, MONITOR_COLUMNS) for key in keys)]
+        monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, _MONITOR_NAMES) for key in keys)]
         self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
-        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t", SUCCESS_KEYS)
+        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t", (*SUCCESS_KEYS, _ONCE))
         self._evaluations = LogFile(folder / "evaluations.csv", EVALUATION_COLUMNS, EVALUATION_COLUMNS[:2], "steps")
         self._files = [self._monitor, self._progress]
         if agent.settings.eval_every or self._evaluations.path.exists():
@@ -60,9 +63,15 @@ class RunLogs:
         self._last: Report | None = None
         self._waited = 0.0
         self._infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
+        self._onces: deque[float | None] = deque(maxlen=RECENT_EPISODES)
         for row in played.rows.iloc[:logged_episodes].tail(RECENT_EPISODES).to_dict("records"):
-            cells = {key: row.get(_apart(key, MONITOR_COLUMNS)) for key in (*keys, *SUCCESS_KEYS)}
+            cells = {key: row.get(_apart(key, _MONITOR_NAMES)) for key in (*keys, *SUCCESS_KEYS)}
             self._infos.append({key: x for key, x in cells.items() if isinstance(x, float) and not math.isnan(x)})
+            # A row from before the column existed tells only of its last step.
+            once = row.get(_ONCE)
+            self._onces.append(
+                once if isinstance(once, float) and not math.isnan(once) else success_rate([self._infos[-1]])
+            )
 
     def add(self, report: Report, start: float, end: float) -> None:
         """Take in an update that ran from the second `start` of the run to `end`."""
@@ -73,8 +82,10 @@ class RunLogs:
             info = episode.info
             seconds = round(start + episode.ended_at * (end - start), 4)
             row = {"r": episode.total_reward, "l": episode.length, "t": seconds}
-            self._monitor.append(row | {_apart(key, MONITOR_COLUMNS): value for key, value in info.items()})
+            row |= {_apart(key, _MONITOR_NAMES): value for key, value in info.items()}
+            self._monitor.append(row | ({} if episode.success_once is None else {_ONCE: episode.success_once}))
             self._infos.append(info)
+            self._onces.append(episode.success_once)
 
     def add_numbers(self, numbers: Iterable[tuple[str, float]]) -> None:
         """Take in a callback's own numbers."""
@@ -86,7 +97,7 @@ class RunLogs:
     def add_evaluation(self, steps: int, result: Evaluation) -> None:
         row = {"mean_return": result.mean_return, "std_return": result.std_return}
         row |= {_apart(key, EVALUATION_COLUMNS): value for key, value in result.mean_info.items()}
-        row |= {} if result.success_rate is None else {"success_rate": result.success_rate}
+        row |= _rates(result.success_rate, result.success_once_rate)
         self._evaluations.append({"steps": steps, **row})
         self._events.add(steps, {f"eval/{name}": value for name, value in row.items()})
 
@@ -97,7 +108,7 @@ class RunLogs:
         row = {"seconds": round(seconds, 4), "episodes": episodes, "episode_return": episode_return}
         row |= {"skipped_steps": self._last.skipped_steps, "wait_seconds": self._waited}
         infos = list(self._infos)
-        row |= {} if (rate := success_rate(infos)) is None else {"success_rate": rate}
+        row |= _rates(success_rate(infos), success_once_rate(list(self._onces)))
         others = {key: mean for key, mean in mean_info(infos).items() if key not in SUCCESS_KEYS}
         row |= {_apart(f"episode_{key}", PROGRESS_COLUMNS): mean for key, mean in others.items()}
         row |= {name: _mean(values) for name, values in self._numbers.items()}
@@ -133,6 +144,10 @@ def _monitor_preamble(lines: list[str], env: str) -> list[str]:
     env = header_value(lines, "env_id") or env
     facts = {"t_start": float(start) if re.fullmatch(r"\d+\.?\d*", start) else time.time(), "env_id": env}
     return ["#" + json.dumps(facts | {"toolkit": "acktr"}), *(line for line in lines if "t_start" not in line)]
+
+
+def _rates(*rates: float | None) -> dict[str, float]:
+    return {name: rate for name, rate in zip(_RATES, rates, strict=True) if rate is not None}
 
 
 def _apart(key: str, taken: Sequence[str]) -> str:
