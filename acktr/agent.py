@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,6 +48,7 @@ class ACKTR:
     settings: Settings
     target_steps: int  # where the current or last `learn` call ends
     metadata: dict[str, Any]  # JSON of your own, saved with the agent
+    fingerprints: set[tuple[int, int]]  # of the files that it was loaded from or has saved
     _runner: Runner | None
     _overshoot: int
     _stopping: bool
@@ -235,13 +237,24 @@ class ACKTR:
     def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None, memory: bool = False) -> None:
         """Write everything needed to act and to train on into one file, atomically.
 
-        With `memory`, what is new in a replay memory goes into the folder `memory` beside it.
+        With `memory`, what is new in a replay memory goes into the folder `memory` beside it, which other agents
+        may share. `keep_old_as` is a name under which the file that was at `path` stays.
         """
-        if memory:
-            self._memory_files.write(Path(path))
+        path = Path(path)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give the name of a file, such as {path / 'my-agent.acktr'}.")
+        if keep_old_as is not None and (keep_old_as := Path(keep_old_as)).resolve() == path.resolve():
+            raise InputError(f"keep_old_as is {keep_old_as}, the very file that is saved. Give it another name.")
+        saved = self.describe()
+        with self._memory_files.saving(path, keep_old_as, memory) as arrays:
+            agent_file.write(path, replace(saved, arrays={**saved.arrays, **arrays}), keep_old_as)
+            self.fingerprints.add(saved.fingerprint)
+
+    def describe(self) -> agent_file.SavedAgent:
+        """Return what `save` writes."""
         env, env_arrays = recipes.describe_env(self.supply.source)
         network, network_arrays = recipes.describe_network(self.policy.custom_models, self._network_factory)
-        saved = agent_file.SavedAgent(
+        return agent_file.SavedAgent(
             settings=self.settings,
             observation_space=self.observation_space,
             action_space=self.action_space,
@@ -254,7 +267,6 @@ class ACKTR:
             metadata=self.metadata,
             arrays=self._learner.get_state() | env_arrays | network_arrays,
         )
-        agent_file.write(Path(path), saved, keep_old_as)
 
     @classmethod
     def load(
@@ -318,7 +330,7 @@ class ACKTR:
         self.supply, self._replicas = supply, Replicas()
         self._runner, self._stopping = None, False
         self.target_steps = self._overshoot = 0
-        self.metadata = {}
+        self.metadata, self.fingerprints = {}, set()
 
     def _build(self, opening: Opening, network: Any) -> None:
         self.settings, (self.observation_space, self.action_space) = opening.settings, opening.spaces
@@ -328,8 +340,9 @@ class ACKTR:
         self._rngs = {name: self._new_rng(self.settings, name, 0) for name in ("rollout", "predict")}
 
     def _restore(self, path: Path, saved: agent_file.SavedAgent) -> None:
-        self._memory_files = MemoryFiles(self._learner.method.memory, beside=path)
         self._learner.set_state(saved.arrays)
+        self._memory_files.expect(path, saved.arrays)
+        self.fingerprints.add(saved.fingerprint)
         self.steps, self.episodes, self.metadata = saved.steps, saved.episodes, saved.metadata
         self._learner.progress.recent_returns = saved.recent_returns
         for name in self._rngs:

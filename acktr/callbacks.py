@@ -12,6 +12,7 @@ from acktr.config.parsing import parse_count
 from acktr.errors import InputError
 from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import MAX_STEPS, Evaluation, evaluate
+from acktr.saving.best import BestFile
 
 __all__ = ["Callback", "Evaluate", "PrintProgress", "StopAtReturn"]
 
@@ -54,8 +55,9 @@ def take_recorded(callback: Callback) -> list[tuple[str, float]]:
 class Evaluate(Callback):
     """Evaluates every `every` steps and at the end. It does not change what the agent learns.
 
-    The best agent so far is saved to `best_path`. Training stops at a mean return of `stop_at`, or after
-    `patience` evaluations in a row that are no better. `history` holds (steps, Evaluation) pairs.
+    The best agent so far is saved to `best_path`. One that is there already is evaluated too, and stays until it is
+    beaten. Training stops at a mean return of `stop_at`, or after `patience` evaluations in a row that are no better
+    than `best_return`. `history` holds (steps, Evaluation) pairs.
     """
 
     def __init__(
@@ -71,7 +73,8 @@ class Evaluate(Callback):
         env: Any = None,
     ) -> None:
         self._every, self._episodes = parse_count("every", every, 1), parse_count("episodes", episodes, 1)
-        self._best_path, self._stop_at, self._patience = best_path, stop_at, patience
+        self._best = None if best_path is None else BestFile(Path(best_path))
+        self._stop_at, self._patience = stop_at, patience
         self._options = {"deterministic": deterministic, "max_steps": max_steps, "env": env}
         self._stale = 0
         self.history: list[tuple[int, Evaluation]] = []
@@ -97,8 +100,10 @@ class Evaluate(Callback):
         self._stale += 1
         if result.mean_return > self.best_return:
             self.best_return, self._stale = result.mean_return, 0
-            if self._best_path is not None:
-                agent.save(self._best_path)
+        if self._best is not None and result.mean_return > self._best.score_to_beat(
+            agent, self._episodes, self._options
+        ):
+            self._best.save(agent, result.mean_return)
         reached = self._stop_at is not None and result.mean_return >= self._stop_at
         if reached or (self._patience is not None and self._stale >= max(self._patience, 1)):
             agent.stop()
@@ -149,8 +154,8 @@ class PrintProgress(Callback):
 
 
 def describe_briefly(evaluation: Evaluation) -> str:
-    rate = evaluation.success_rate
-    success = "" if rate is None else f", success {rate:.0%}"
+    rates = {"success": evaluation.success_rate, "success once": evaluation.success_once_rate}
+    success = "".join(f", {name} {rate:.0%}" for name, rate in rates.items() if rate is not None)
     return f"{evaluation.mean_return:,.2f} ± {evaluation.std_return:,.2f}{success}"
 
 

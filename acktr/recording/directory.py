@@ -13,11 +13,18 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from acktr.errors import CheckpointError, InputError
+from acktr.saving.memory_files import PIECE_NAME
 
 _OWN_NAMES = (
     *("config.toml", "agent.acktr", "agent.previous.acktr", "best.acktr", "checkpoints", "memory"),
     *("progress.csv", "monitor.csv", "evaluations.csv", "tensorboard"),
 )
+# What a run writes atomically, by folder. Only of these can a killed run have left a part.
+_ATOMIC_NAMES = {
+    ".": r"config\.toml|(agent|agent\.previous|best)\.acktr|(progress|monitor|evaluations)(\.dropped-\d+)?\.csv",
+    "checkpoints": r"\d+\.acktr",
+    "memory": PIECE_NAME,
+}
 
 
 @dataclass(frozen=True)
@@ -106,12 +113,10 @@ class Claim:
             except Timeout:
                 raise InputError(f"Another process is writing {self.shown}. Stop it first.") from None
         self._held = (path / ".lock").open("rb")  # while it is open, no other file can have its number
-        for leftover in [
-            *path.glob(".*.partial"),
-            *path.glob("checkpoints/.*.partial"),
-            *path.glob("memory/.*.partial"),
-        ]:
-            leftover.unlink()
+        for folder, names in _ATOMIC_NAMES.items():
+            for leftover in (path / folder).glob(".*.partial"):
+                if re.fullmatch(rf"\.({names})\.\d+\.partial", leftover.name):
+                    leftover.unlink()
 
 
 @contextlib.contextmanager
@@ -120,12 +125,6 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Choose another folder.") from None
-
-
-def free_name(path: Path, word: str) -> Path:
-    """Return a name under which to set a file aside: agent.WORD-1.acktr, or the first higher number that is free."""
-    names = (path.with_name(f"{path.stem}.{word}-{number}{path.suffix}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
 
 
 def folder_name(text: str) -> str:

@@ -14,9 +14,8 @@ from typing import Any
 import pandas as pd
 
 from acktr.errors import InputError
-from acktr.recording.directory import free_name
 from acktr.recording.tables import Table, parse_table
-from acktr.saving.archive import atomic_file
+from acktr.saving.archive import atomic_file, free_name
 
 
 class LogFile:

@@ -6,14 +6,15 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 
-from acktr.errors import CheckpointError, InputError
+from acktr.errors import InputError
 from acktr.protocols import Agent, Report
-from acktr.recording.directory import Claim, RunDirectory, free_name
+from acktr.recording.directory import Claim, RunDirectory
 from acktr.recording.logs import RunLogs
 from acktr.recording.run_config import RunConfig
 from acktr.runners.evaluation import Evaluation
 from acktr.saving import agent_file
-from acktr.saving.archive import atomic_file
+from acktr.saving.archive import atomic_file, free_name
+from acktr.saving.best import BestFile
 
 _ROW_SECONDS = 2.0
 _FEWEST_ROWS = 200  # so that a short run can be drawn
@@ -45,7 +46,8 @@ class Recorder:
         self._episodes = int(before.get("logged_episodes", agent.episodes))
         self._write_config()
         self._logs = RunLogs(self._run.path, name, agent, self._episodes, self._seconds)
-        self._best_return = _best_return(self._run)
+        self._best, self._best_return = BestFile(self._run.best, of_run=True), -math.inf
+        self._best.set_aside_other_task(agent)
         self._copies: set[str] = set()  # of the next checkpoint: "best", "kept"
         self._saved_steps: int | None = None
         self._keeping = Period(agent.settings.keep_every, agent.steps)
@@ -67,11 +69,13 @@ class Recorder:
 
     def add_evaluation(self, result: Evaluation, seconds: float) -> None:
         """The `seconds` that it took do not count as training."""
-        self._last_update += seconds
-        self._logs.add_evaluation(self._agent.steps, result)
-        if result.mean_return > self._best_return:
+        agent, start = self._agent, time.monotonic()
+        self._logs.add_evaluation(agent.steps, result)
+        self._follow_the_folder()
+        if result.mean_return > self._best.score_to_beat(agent, agent.settings.eval_episodes, {}):
             self._best_return = result.mean_return
             self._copies.add("best")
+        self._last_update += seconds + time.monotonic() - start
 
     def add_numbers(self, numbers: Iterable[tuple[str, float]]) -> None:
         self._logs.add_numbers(numbers)
@@ -86,7 +90,8 @@ class Recorder:
             self._write(checkpoint=False)
 
     def save(self) -> None:
-        self._write(checkpoint=self._saved_steps != self._agent.steps or not self._run.checkpoint.exists())
+        is_saved = self._saved_steps == self._agent.steps and self._run.checkpoint.exists()
+        self._write(checkpoint=bool(self._copies) or not is_saved)
 
     def close(self) -> None:
         self._logs.close()
@@ -95,10 +100,8 @@ class Recorder:
         self._logs.end_row(self._seconds, self._agent.episodes, self._agent.recent_return)
         self._last_row = time.monotonic()
         while True:
-            if not self._claim.holds():
-                self._claim.move()
-                self._logs.move_to(self._run.path)
-                self._best_return, checkpoint = self._best_return if "best" in self._copies else -math.inf, True
+            self._follow_the_folder()
+            checkpoint = checkpoint or not self._run.checkpoint.exists()
             try:
                 self._logs.flush(sync=checkpoint)
                 if checkpoint:
@@ -107,6 +110,13 @@ class Recorder:
             except OSError:
                 if self._claim.holds():
                     raise
+
+    def _follow_the_folder(self) -> None:
+        """A folder that is no longer the claimed one may be another run's."""
+        if not self._claim.holds():
+            self._claim.move()
+            self._logs.move_to(self._run.path)
+            self._best.path = self._run.best
 
     def _write_checkpoint(self) -> None:
         run, agent = self._run, self._agent
@@ -117,7 +127,7 @@ class Recorder:
         with _kept_unless_it_fails(agent.metadata, facts):
             agent.save(run.checkpoint, keep_old_as=run.previous_checkpoint, memory=True)
         if "best" in self._copies:
-            agent.save(run.best)
+            self._best.save(agent, self._best_return)
         if "kept" in self._copies:
             if (kept := run.kept(agent.steps)).exists():  # from before a resume that went back
                 kept.rename(free_name(kept, "dropped"))
@@ -139,17 +149,9 @@ def continues(agent: Agent, run: RunDirectory) -> bool:
     if not run.checkpoint.exists():
         return False
     saved = agent_file.read(run.checkpoint)
-    same_moment = saved.metadata.get("training_seconds") == agent.metadata.get("training_seconds")
-    return same_moment and saved.steps <= agent.steps
-
-
-def _best_return(run: RunDirectory) -> float:
-    """Return the score of best.acktr. A file that does not tell it is set aside, as it would be overwritten."""
-    if run.best.exists():
-        with contextlib.suppress(CheckpointError, KeyError):
-            return float(agent_file.read(run.best).metadata["best_return"])
-        run.best.rename(free_name(run.best, "dropped"))
-    return -math.inf
+    seconds = saved.metadata.get("training_seconds")  # they tell runs apart, once there are any
+    is_own = (bool(seconds) and run.config.exists()) or saved.fingerprint in agent.fingerprints
+    return is_own and seconds == agent.metadata.get("training_seconds") and saved.steps <= agent.steps
 
 
 @contextlib.contextmanager

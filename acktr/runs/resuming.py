@@ -6,9 +6,10 @@ from typing import Any
 
 from acktr.agent import ACKTR
 from acktr.errors import CheckpointError, InputError
-from acktr.recording.directory import RunDirectory, free_name
+from acktr.recording.directory import RunDirectory
 from acktr.recording.tables import read_table
 from acktr.saving import agent_file
+from acktr.saving.archive import free_name
 
 
 def load_latest(run: RunDirectory, *, set_aside: bool, **options: Any) -> ACKTR | None:

@@ -16,7 +16,7 @@ from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
 from acktr.envs.spaces import build_space, describe_space
 from acktr.errors import CheckpointError, InputError
-from acktr.saving.archive import read_archive, write_archive
+from acktr.saving.archive import checksum, read_archive, write_archive
 
 FORMAT = "acktr-agent"
 VERSION = 1
@@ -35,6 +35,11 @@ class SavedAgent:
     random_state: Mapping[str, Any]
     metadata: dict[str, Any]
     arrays: Mapping[str, np.ndarray]
+
+    @property
+    def fingerprint(self) -> tuple[int, int]:
+        """Tells one agent at one moment from any other."""
+        return self.steps, checksum(array for name, array in self.arrays.items() if name.startswith("weights/"))
 
 
 def write(path: Path, saved: SavedAgent, keep_old_as: Path | None = None) -> None:

@@ -2,12 +2,15 @@
 
 import contextlib
 import io
+import itertools
 import json
 import math
 import os
+import secrets
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,9 +26,11 @@ _LARGEST_EXPANSION = 50  # we do not compress, but someone may have
 @contextlib.contextmanager
 def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[bytes]]:
     """Yield a file that takes the place of `path` once it is whole and on the disk. Until then nothing changes."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{secrets.randbits(48)}.partial")  # threads and containers share process ids
     try:
         with partial.open("wb") as file:
+            with contextlib.suppress(OSError):  # there is no old file, or the file system has no permissions
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -35,6 +40,28 @@ def atomic_file(path: Path, keep_old_as: Path | None = None) -> Iterator[IO[byte
         _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def free_name(path: Path, word: str) -> Path:
+    """Return a name under which to set a file aside: agent.WORD-1.acktr, or the first higher number that is free."""
+    names = (path.with_name(f"{path.stem}.{word}-{number}{path.suffix}") for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def file_state(path: Path) -> tuple[int, ...] | None:
+    """Return what changes whenever the file is written or replaced, or None if there is no file."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
 
 
 def _link_or_copy(path: Path, other: Path) -> None:
@@ -68,8 +95,8 @@ def write_archive(
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
-def read_archive(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
-    """Return the JSON document, or None if there is none, and the arrays."""
+def read_archive(path: Path, prefix: str = "") -> tuple[Any, dict[str, np.ndarray]]:
+    """Return the JSON document, or None if there is none, and the arrays whose names start with `prefix`."""
     try:
         with zipfile.ZipFile(path) as archive:
             claimed, size = sum(member.file_size for member in archive.infolist()), path.stat().st_size
@@ -79,7 +106,7 @@ def read_archive(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
             if _HEADER not in archive.namelist():
                 return None, {}
             header = json.loads(archive.read(_HEADER))
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+            members = [m for m in archive.infolist() if m.filename.startswith(prefix) and m.filename.endswith(".npy")]
             return header, {member.filename.removesuffix(".npy"): _read_array(archive, member) for member in members}
     except (CheckpointError, MemoryError):
         raise

@@ -68,13 +68,6 @@ def test_evaluation_gives_a_curve_the_best_agent_and_checkpoints_and_survives_re
     assert f'"trained_steps": {best.steps},' in capsys.readouterr().out
 
 
-def test_a_worse_agent_after_a_resume_does_not_replace_the_best(tmp_path):
-    ACKTR(COUNTER, eval_every=100, eval_episodes=1, **SMALL).learn(100, out=tmp_path)
-    ACKTR.load(tmp_path, env_kwargs={"length": 2}).learn(100, out=tmp_path)
-    assert pd.read_csv(tmp_path / "evaluations.csv")["mean_return"].tolist() == [6, 3]
-    assert ACKTR.load(tmp_path / "best.acktr").steps == 100
-
-
 class Reporting(gymnasium.Wrapper):
     """Every fourth episode succeeds."""
 
@@ -98,6 +91,52 @@ def test_info_reaches_every_log_and_the_success_rate_goes_on_after_resume(tmp_pa
     assert progress[["success_rate", "episode_t"]].values.tolist() == [[4 / 16, 7], [4 / 20, 7]]
     assert evaluations[["success_rate", "is_success", "t"]].values.tolist() == [[0.25, 0.25, 7]] * 2
     assert scalars(tmp_path, "success_rate")[0] == (80, 0.25)
+
+
+class Fumbling(gymnasium.Wrapper):
+    """Every other episode succeeds at its second step, and has failed again by its end."""
+
+    def __init__(self):
+        super().__init__(Counter(5))
+        self.taken = 0
+
+    def step(self, action):
+        self.taken += 1
+        return *self.env.step(action)[:4], {"success": self.taken % 10 == 2}
+
+
+@pytest.mark.parametrize("has_column", [True, False])
+def test_success_in_mid_episode_reaches_every_log_and_goes_on_after_resume(has_column, tmp_path, capsys):
+    agent = ACKTR(Fumbling, **SMALL | {"eval_every": 80, "eval_episodes": 4, "rollout_steps": 20})
+    agent.learn(80, out=tmp_path, verbose=True)
+    assert "success 0%, success once 50%" in capsys.readouterr().err
+    assert monitor(tmp_path)["success_once"].tolist() == ([1] * 4 + [0] * 4) * 2
+    if not has_column:  # as an older release left it
+        first, *rows = (tmp_path / "monitor.csv").read_text().splitlines()
+        (tmp_path / "monitor.csv").write_text("\n".join([first, *(row.rpartition(",")[0] for row in rows), ""]))
+    ACKTR.load(tmp_path, env=Fumbling, rollout_steps=5).learn(20, out=tmp_path)
+    progress, evaluations = (pd.read_csv(tmp_path / name) for name in ("progress.csv", "evaluations.csv"))
+    rates = ["success_rate", "success_once_rate"]
+    assert progress[rates].values.tolist() == [[0, 0.5], [0, (4 + 8 * has_column) / 20]]
+    assert (evaluations[rates].values.tolist(), log_problems(tmp_path)) == ([[0, 0.5]] * 2, [])
+    assert scalars(tmp_path, "success_once_rate")[0] == scalars(tmp_path, "eval/success_once_rate")[0] == (80, 0.5)
+
+
+def test_a_run_removes_only_the_parts_that_a_killed_run_left(agent, tmp_path):
+    left = [".agent.acktr.77.partial", ".monitor.csv.77.partial"]
+    others = [".notes.partial", ".clip.mp4.77.partial", ".mine.acktr.77.partial"]
+    for name in left + others:
+        (tmp_path / name).touch()
+    agent.learn(0, out=tmp_path)
+    assert {path.name for path in tmp_path.glob(".*.partial")} == set(others)
+
+
+def test_a_run_does_not_take_the_place_of_another_agent_that_was_saved_in_its_folder(tmp_path):
+    first, second = (ACKTR(COUNTER, seed=seed, **SMALL) for seed in (0, 1))
+    first.save(tmp_path / "agent.acktr")
+    with pytest.raises(InputError, match="not this agent's"):
+        second.learn(100, out=tmp_path)
+    assert first.learn(100).learn(100, out=tmp_path).steps == ACKTR.load(tmp_path).steps == 200
 
 
 def test_a_short_run_has_a_row_for_each_update_and_episodes_stand_where_they_ended(agent, tmp_path):

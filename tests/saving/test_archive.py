@@ -31,6 +31,14 @@ def test_a_large_arrays_header_is_checked_before_it_is_parsed(tmp_path):
             read_archive(tmp_path / "bad")
 
 
+def test_two_writers_of_one_file_in_one_process_do_not_mix(tmp_path):
+    with atomic_file(tmp_path / "file") as first:
+        first.write(b"first")
+        with atomic_file(tmp_path / "file") as second:
+            second.write(b"the second")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
+
+
 def test_the_folder_is_synced_once_the_file_has_its_name(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(

@@ -67,6 +67,18 @@ def test_loading_with_another_environment_or_settings(saved):
         ACKTR.load(saved, hidden_sizes=[8])
 
 
+def test_saving_over_things_keeps_what_is_not_the_files_content(saved, tmp_path):
+    agent, path = ACKTR.load(saved), tmp_path / "private"
+    path.touch(0o600)
+    mode = path.stat().st_mode
+    agent.save(path)
+    with pytest.raises(InputError, match="is a folder"):
+        agent.save(tmp_path)
+    with pytest.raises(InputError, match="the very file"):
+        agent.save(path, keep_old_as=path)
+    assert (list(tmp_path.iterdir()), path.stat().st_mode, ACKTR.load(path).steps) == ([path], mode, agent.steps)
+
+
 def test_a_factory_runs_only_when_allowed(tmp_path):
     class Touch:
         def __reduce__(self):
