@@ -71,7 +71,7 @@ def play(agent: Any) -> list[list[float]]:
 
 def facts(agent: Any) -> dict[str, Any]:
     """Return what must be the same whenever the agent is opened."""
-    sums = [float(np.abs(weights).sum()) for weights in agent.get_weights()]
+    sums = [float(np.abs(weights).sum()) for weights in agent.get_weights()[: len(agent.policy.variables)]]
     return {"steps": agent.steps, "episodes": agent.episodes, "actions": play(agent), "weight_sums": sums}
 
 
