@@ -3,7 +3,6 @@
 import ast
 import json
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
@@ -28,10 +27,9 @@ def read_keywords(name: str, value: Any) -> dict[str, Any]:
         raise InputError(f"{name} must be plain data, to be saved: {error}. Pass a factory instead.") from None
     for key in keywords:
         if not same_types(keywords[key], kept[key]):
-            warnings.warn(
+            raise InputError(
                 f"{name}: {key}={keywords[key]!r} cannot be saved with its types, so a loaded agent's environment "
-                f"will get {kept[key]!r}. Pass a factory instead.",
-                stacklevel=2,
+                f"would get {kept[key]!r}. Give that plain value, or pass a factory instead."
             )
     return keywords
 
@@ -39,17 +37,17 @@ def read_keywords(name: str, value: Any) -> dict[str, Any]:
 def _typed_keywords(name: str, value: Any) -> dict[str, Any]:
     keywords: dict[str, Any] = {}
     for word in value if isinstance(value, list | tuple) else [value]:
-        if isinstance(whole := _literal(str(word).strip()), dict):
+        if isinstance(whole := read_literal(str(word).strip()), dict):
             keywords |= whole
             continue
         key, equals, text = str(word).partition("=")
         if not (equals and key.strip().isidentifier()):
             raise InputError(f"{name} takes KEY=VALUE pairs, but got {word!r}.")
-        keywords[key.strip()] = _literal(text.strip())
+        keywords[key.strip()] = read_literal(text.strip())
     return keywords
 
 
-def _literal(text: str) -> Any:
+def read_literal(text: str) -> Any:
     """A value that is no literal is a string."""
     for read in (json.loads, lambda text: literal_of(ast.parse(text, mode="eval").body)):
         try:

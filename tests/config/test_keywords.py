@@ -44,8 +44,8 @@ def test_typed_values(text, value):
     assert repr(read_keywords("env_kwargs", f"x={text}")) == repr({"x": value})
 
 
-def test_what_cannot_be_saved_as_it_is_says_so():
-    with pytest.warns(UserWarning, match=r"goal=Point\(x=1\) cannot be saved with its types"):
+def test_what_cannot_be_saved_as_it_is_is_refused():
+    with pytest.raises(InputError, match=r"goal=Point\(x=1\) cannot be saved with its types"):
         read_keywords("env_kwargs", {"goal": collections.namedtuple("Point", "x")(1)})
     with pytest.raises(InputError, match="a function is not"):
         read_keywords("env_kwargs", {"reward": lambda: 0})
