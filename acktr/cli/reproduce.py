@@ -6,6 +6,7 @@ from pathlib import Path
 
 from acktr.cli import batches
 from acktr.cli.parser import count
+from acktr.runs.jobs import has_failed
 from acktr.saving.archive import atomic_file
 from acktr.suites.catalogue import SUITES, Suite, find_suite
 from acktr.suites.jobs import ScoredJob
@@ -49,9 +50,14 @@ def _report(suite: Suite, jobs: list[ScoredJob], out: Path) -> None:
     results = [result for job in jobs if (result := job.result())]
     if not results:
         return
-    text = table(suite, results)
-    if len(results) < len(jobs):
-        text += f"- **Incomplete:** {len(jobs) - len(results)} of the {len(jobs)} runs have not finished.\n"
+    missing = [job for job in jobs if job.result() is None]
+    text = table(
+        suite,
+        results,
+        [(job.task, job.settings["preset"], job.settings["seed"]) for job in missing if has_failed(job.path)],
+    )
+    if missing:
+        text += f"- **Incomplete:** {len(missing)} of the {len(jobs)} runs have not finished.\n"
     files = [out / f"{suite.name}.md", out / f"{suite.name}.png"]
     with atomic_file(files[0]) as file:
         file.write(text.encode())

@@ -184,7 +184,10 @@ def _unused_rows(
             unused, faulty[-1] = [len(cells) - 1], False
     header = [plain_name(name) for name in head.names if name]
     for index, *row in cells[faulty].itertuples():
-        if [word for cell in row if pd.notna(cell) and (word := plain_name(str(cell)))] not in ([], header):
+        words = [word for cell in row if pd.notna(cell) and (word := plain_name(str(cell)))]
+        if words not in ([], header) and not re.match(
+            r"#\W*_?\W*t_start", words[0]
+        ):  # an appended monitor file's first line
             number = len(head.preamble) + index + 2
             problem = next(problem for problem, where in problems.items() if where[index])
             line = data.splitlines()[number - 1].decode(errors="replace")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from acktr.config.keywords import from_plain, to_plain
+from acktr.config.keywords import from_plain, read_literal, to_plain
 from acktr.config.parsing import canonical_name, parse_count, parse_settings
 from acktr.config.settings import Settings, family_of_preset
 from acktr.config.upgrades import DECIDED_BY_SPACES, upgraded
@@ -30,8 +30,15 @@ def differences(recorded: Mapping[str, Any], wanted: Settings) -> dict[str, tupl
     return {
         name: (found[name], value)
         for name, value in as_json(wanted).items()
-        if name not in HOW_IT_RUNS and found[name] != value
+        if name not in HOW_IT_RUNS and not _same(name, found[name], value)
     }
+
+
+def _same(name: str, first: Any, second: Any) -> bool:
+    """To an environment, 1, 1.0 and true may be three things."""
+    if name == "env_kwargs":
+        return json.dumps(first, sort_keys=True) == json.dumps(second, sort_keys=True)
+    return first == second
 
 
 def comparable(written: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +60,19 @@ def as_json(settings: Settings) -> dict[str, Any]:
     return {name: plain(name, value) for name, value in asdict(settings).items()}
 
 
+class Literal(str):
+    """The Python text of a value that JSON has no type for."""
+
+
 def readable(keyword: Any) -> Any:
     """Return a keyword of the environment, given as `to_plain` has it, as it is typed if JSON lacks its type."""
     value = from_plain(keyword)
-    return keyword if value is keyword else repr(value.tolist() if hasattr(value, "tolist") else value)
+    return keyword if value is keyword else Literal(repr(value.tolist() if hasattr(value, "tolist") else value))
+
+
+def as_typed(name: str, value: Any) -> str:
+    """Return a value as a word of `--vary`. A keyword's string is quoted if it would be read as something else."""
+    if not isinstance(value, str):
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True, default=str)
+    is_ambiguous = name.startswith("env_kwargs.") and not isinstance(value, Literal) and read_literal(value) != value
+    return repr(value) if is_ambiguous else value

@@ -1,18 +1,23 @@
 """One logged column of a run, against its steps and its seconds."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from acktr.errors import InputError, suggestion
 from acktr.recording.tables import column_names, header_value, plain_name, read_table
-from acktr.runs.finding import Run
+from acktr.runs.finding import Run, lacks_evaluation
+from acktr.runs.jobs import OUTPUT, has_failed
 
 RETURN, EVALUATION = "return", "eval/mean_return"
+FAILED, UNFINISHED = "failed", "unfinished"
+_IN_ARCHIVE = {EVALUATION: "results", "eval/mean_length": "ep_lengths", "eval/success_rate": "successes"}
 _OTHER_NAMES = {"r": RETURN, "l": "length", "eval": EVALUATION, "evaluation": EVALUATION, "evaluations": EVALUATION}
 _IN_MONITOR = {RETURN: "r", "length": "l"}
 _ATARI_FRAMES_A_STEP = 4
@@ -24,7 +29,7 @@ class Curve:
     column: str
     values: np.ndarray
     steps: np.ndarray
-    seconds: np.ndarray
+    seconds: np.ndarray  # NaN if the run logged no times
     of_episodes: bool  # a value for each episode, in the order in which they ended, and not for each row of a log
 
     def smoothed(self, window: int) -> np.ndarray:
@@ -42,6 +47,8 @@ def read_curves(runs: Sequence[Run], column: str = RETURN, frame_skip: int | Non
     """
     sources = {run.folder: columns_of(run) for run in runs}
     known = list(dict.fromkeys(name for names in sources.values() for name in names))
+    if not known:
+        raise InputError(f"None of these runs has a log. See why in {runs[0].folder / OUTPUT}.")
     wanted = _resolved(column, known)
     curves, empty = [], []
     for run in runs:
@@ -50,7 +57,7 @@ def read_curves(runs: Sequence[Run], column: str = RETURN, frame_skip: int | Non
         if curve is not None and len(curve.values):
             curves.append(curve)
         else:
-            empty.append(str(run.folder))
+            empty.append(f"{run.folder}{f' ({FAILED})' * (state_of(run) == FAILED)}")
     lack = "no episode has ended" if wanted in _IN_MONITOR else f"there is no value of {wanted}"
     if not curves:
         raise InputError(f"In these runs, {lack} yet.")
@@ -61,16 +68,28 @@ def read_curves(runs: Sequence[Run], column: str = RETURN, frame_skip: int | Non
 
 def columns_of(run: Run) -> dict[str, tuple[Path, str]]:
     """Return the file and the column that each of the run's curves comes from."""
-    monitor, progress, evaluations = run.monitors[0], run.folder / "progress.csv", run.folder / "evaluations.csv"
-    found = {name: (monitor, column) for name, column in _IN_MONITOR.items()}
-    found |= {n: (monitor, n) for n in column_names(monitor, ["r", "l", "t"]) if plain_name(n) not in ("r", "l", "t")}
-    for path, prefix in ((progress, ""), (evaluations, "eval/")):
+    found = {}
+    for monitor in run.monitors[:1]:
+        others = [name for name in column_names(monitor, ["r", "l", "t"]) if plain_name(name) not in ("r", "l", "t")]
+        found = {name: (monitor, column) for name, column in _IN_MONITOR.items()} | {n: (monitor, n) for n in others}
+    for path, prefix in ((run.folder / "progress.csv", ""), (run.folder / "evaluations.csv", "eval/")):
         if run.config and path.exists():
             names = [name for name in column_names(path, ["steps"]) if plain_name(name) != "steps"]
             found |= {prefix + name: (path, name) for name in names if prefix + name not in found}
-    if not run.config and evaluations.with_suffix(".npz").exists():
-        found[EVALUATION] = evaluations.with_suffix(".npz"), "results"
+    if not run.config and run.evaluations:
+        with _archive(run.evaluations) as archive:
+            found |= {n: (run.evaluations, key) for n, key in _IN_ARCHIVE.items() if key in archive or n == EVALUATION}
     return found
+
+
+def state_of(run: Run) -> str | None:
+    """Return FAILED or UNFINISHED, or None for a run that has all its steps and its last evaluation, or may have."""
+    reached = last_step(run)
+    if reached is None:
+        is_whole = bool(run.monitors or run.evaluations) and not (run.config and (run.folder / "progress.csv").exists())
+    else:
+        is_whole = reached >= run.config.get("steps", 0) and not lacks_evaluation(run.folder, run.eval_every, reached)
+    return None if is_whole else FAILED if has_failed(run.folder) else UNFINISHED
 
 
 def last_step(run: Run) -> int | None:
@@ -94,9 +113,11 @@ def _read(run: Run, name: str, path: Path, column: str, frame_skip: int | None) 
     if path in run.monitors:
         values, steps, seconds = _episodes(run, column, frame_skip)
     elif path.suffix == ".npz":
-        values, steps = _foreign_evaluations(path)
-        _, ended, clock = _episodes(run, "r", frame_skip)
-        seconds = np.interp(steps, np.append(0, ended), np.append(0, clock))
+        values, steps = _foreign_evaluations(path, column)
+        seconds = np.full(len(steps), np.nan)
+        if run.monitors:
+            _, ended, clock = _episodes(run, "r", frame_skip)
+            seconds = np.interp(steps, np.append(0, ended), np.append(0, clock))
     else:
         rows = read_table(path, ["steps"], [column]).rows.sort_values("steps", kind="stable")
         values, steps = rows[column].to_numpy(), rows["steps"].to_numpy()
@@ -106,10 +127,19 @@ def _read(run: Run, name: str, path: Path, column: str, frame_skip: int | None) 
     return Curve(run, name, values, steps, seconds, path in run.monitors)
 
 
-def _foreign_evaluations(path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _foreign_evaluations(path: Path, key: str) -> tuple[np.ndarray, np.ndarray]:
+    with _archive(path) as archive:
+        means, steps = np.array([np.mean(episodes) for episodes in archive[key]]), archive["timesteps"]
+        if means.shape != steps.shape:
+            raise ValueError(f"it has {len(means)} rows of {key} for {len(steps)} timesteps")
+    return means, steps
+
+
+@contextlib.contextmanager
+def _archive(path: Path) -> Iterator[Any]:
     try:
-        with np.load(path, allow_pickle=False) as file:
-            return np.array([np.mean(returns) for returns in file["results"]]), file["timesteps"]
+        with np.load(path, allow_pickle=False) as archive:
+            yield archive
     except Exception as error:  # zipfile and NumPy have many
         raise InputError(f"{path} is not Stable-Baselines3's file of evaluations: {error}") from None
 
@@ -141,14 +171,24 @@ def _episodes(run: Run, column: str, frame_skip: int | None) -> tuple[np.ndarray
 def _read_monitor(run: Run, path: Path, column: str, frame_skip: int | None) -> tuple[np.ndarray, float]:
     """Return [3, episodes] with the column, the lengths in steps and the seconds, and when the file was begun."""
     preamble, rows = read_table(path, ["r", "l", "t"], [] if column in ("r", "l") else [column])
-    if not run.config and header_value(preamble, "toolkit") != "acktr":
+    is_foreign = not run.config and header_value(preamble, "toolkit") != "acktr"
+    if is_foreign:
         rows["l"] /= frame_skip or _frames_a_step(run, preamble)
     episodes = np.array(rows.reindex(columns=[column, "l", "t"]).to_numpy().T)
     times = episodes[2]
-    if len(times) > 1 and times[-1] < times[-2] and (np.diff(times[:-1]) >= 0).all():
-        episodes = episodes[:, :-1]  # the last time of a run that is being written may lack digits
+    if len(times) > 1 and times[-1] < times[-2] and not path.read_bytes().endswith((b"\n", b"\r")):
+        is_cut = is_foreign or (np.diff(times[:-1]) >= 0).all()
+        episodes = episodes[:, : -1 if is_cut else None]  # the last time of a run that is being written may lack digits
+    if is_foreign:  # our own times go on after a resume, so they can undo a spreadsheet's sorting
+        episodes[2] = _on_one_clock(episodes[2])
     start = header_value(preamble, "t_start") or ""
     return episodes, float(start) if re.fullmatch(r"\d+\.?\d*", start) else 0.0
+
+
+def _on_one_clock(times: np.ndarray) -> np.ndarray:
+    """Return times that never fall. Where one is under half of the one before, a new process has begun to append."""
+    before = np.append(0, times)[:-1]
+    return np.maximum.accumulate(times + np.cumsum(np.where(times < before / 2, before, 0)))
 
 
 def _frames_a_step(run: Run, preamble: list[str]) -> int:

@@ -1,7 +1,6 @@
 """Finding runs on the disk, ours and other toolkits', and telling which are seeds of the same thing."""
 
 import functools
-import json
 import os
 import re
 from collections import defaultdict
@@ -11,48 +10,65 @@ from pathlib import Path
 from typing import Any
 
 from acktr.config.files import read_config, resolve_settings
-from acktr.config.settings import PRESETS
+from acktr.config.settings import PRESETS, family_of_preset
 from acktr.errors import InputError
-from acktr.recording.tables import header_value, read_preamble
-from acktr.runs.configs import NO_DIFFERENCE, as_json, comparable, readable
+from acktr.recording.tables import header_value, read_preamble, read_table
+from acktr.runs.configs import NO_DIFFERENCE, as_json, as_typed, comparable, readable
+from acktr.runs.jobs import OUTPUT
 
 _SEED = re.compile(r"[-_ ]?(?<![a-z])seed[-_= ]?(\d+)(-\d+)?|[-_ ]s(\d+)$", re.I)
 _LAST_NUMBER = re.compile(r"(?:^|(?<!\d[eE])[-_ ])(\d+)$")
 _ENV_ID = re.compile(r"[A-Za-z0-9]+-v\d+")
+_JOB = re.compile(r"seed(\d+)$")  # the folder of a run of a sweep or a suite
+_EVALUATIONS = "evaluations.npz"
+_EVALUATION_FOLDER = re.compile(r"eval(uation)?s?([-_]?(logs?|results))?", re.I)
 FOLDER = "folder"  # stands in for the settings of a run that has none, or whose own do not tell it from another
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    monitors: list[Path]  # other toolkits write one for each environment
+    monitors: list[Path]  # other toolkits write one for each environment, or none
     env: str
     seed: int | None
     config: dict[str, Any]  # as JSON has it, without what makes no difference. Empty for another toolkit's run
     name: str = ""  # from its folders, if it needs one
     distinction: dict[str, Any] = field(default_factory=dict)  # what sets it apart. Seeds have the same
+    evaluations: Path | None = None  # Stable-Baselines3's
+    eval_every: int = 0
 
     @property
     def label(self) -> str:
+        """Return the algorithm, or the preset if that is not the one to expect, and what else sets the run apart."""
         if not self.config:
             return self.name
-        shown = {name: value for name, value in self.distinction.items() if name != "optimizer"}
-        return f"{'A2C' if self.config['optimizer'] == 'rmsprop' else 'ACKTR'} {describe(shown)}".strip()
+        shown, preset, optimizer = dict(self.distinction), self.config["preset"], self.config["optimizer"]
+        if shown.pop("preset", None) or family_of_preset(preset) != preset:
+            if preset in PRESETS and optimizer != _preset_values(preset)["optimizer"]:
+                shown["optimizer"] = optimizer
+            return f"{preset} {describe(shown)}".strip()
+        shown["optimizer"] = None if optimizer in ("kfac", "rmsprop") else optimizer
+        return f"{'ACKTR' if optimizer == 'kfac' else 'A2C'} {describe(shown)}".strip()
 
 
 def describe(settings: Mapping[str, Any]) -> str:
     """Return settings as NAME=VALUE words. Those that are None are left out."""
-
-    def text(value: Any) -> str:
-        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-
     return " ".join(
-        value if name == FOLDER else f"{name}={text(value)}" for name, value in settings.items() if value is not None
+        value if name == FOLDER else f"{name}={as_typed(name, value)}"
+        for name, value in settings.items()
+        if value is not None
     )
 
 
+def lacks_evaluation(folder: Path, eval_every: int, steps: int) -> bool:
+    """Whether a run of ours that is evaluated has no evaluation of the agent at these steps."""
+    if not eval_every or not (log := folder / "evaluations.csv").exists():
+        return bool(eval_every)
+    return not (read_table(log, ["steps"]).rows["steps"] >= steps).any()
+
+
 def find_runs(paths: Iterable[Path], *, across_tasks: bool = False) -> list[Run]:
-    """Return a run for each folder with monitor files at or under the paths.
+    """Return a run for each folder with logs at or under the paths, and for each job that ended before it had any.
 
     Its distinction has the settings that differ within its environment, or with `across_tasks`, within any.
     """
@@ -60,42 +76,76 @@ def find_runs(paths: Iterable[Path], *, across_tasks: bool = False) -> list[Run]
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-        files = [path] if path.is_file() else list(_monitors_under(path))
+        files = [path] if path.is_file() else list(_logs_under(path))
         if not files:
-            raise InputError(f"There is no monitor.csv in or under {path}.")
+            raise InputError(f"There is no monitor.csv or {_EVALUATIONS} in or under {path}.")
         for file in files:
             folders.setdefault(file.parent.resolve(), set()).add(file.parent.resolve() / file.name)
+    for folder in [folder for folder in folders if _EVALUATION_FOLDER.fullmatch(folder.name)]:
+        # Any monitor file in it has the evaluations' episodes, and not those of training.
+        archives = {file for file in folders[folder] if file.suffix == ".npz"}
+        if archives and not _archive_of(folder.parent, folders.get(folder.parent, ())):
+            del folders[folder]
+            folders.setdefault(folder.parent, set()).update(archives)
     runs = [_opened(folder, sorted(files)) for folder, files in folders.items()]
+    runs = [_like_its_siblings(run, runs) for run in runs]
     varied = _varied(runs)
     anywhere = dict.fromkeys(name for names in varied.values() for name in names)
     runs = [replace(run, distinction=_distinction(run, anywhere if across_tasks else varied[run.env])) for run in runs]
     return _named(runs)
 
 
-def _monitors_under(path: Path) -> Iterator[Path]:
+def _logs_under(path: Path) -> Iterator[Path]:
     seen = set()
     for folder, children, names in os.walk(path, followlinks=True):
         children[:] = [] if (real := os.path.realpath(folder)) in seen else sorted(children)
         seen.add(real)
-        found = [name for name in names if name.lower().endswith("monitor.csv") and not name.startswith(".")]
-        is_ours = "monitor.csv" in found and "config.toml" in names  # then any other is a copy
-        yield from (Path(folder, name) for name in (["monitor.csv"] if is_ours else found))
+        found = [n for n in names if n.lower().endswith(("monitor.csv", _EVALUATIONS)) and not n.startswith(".")]
+        if "monitor.csv" in found and "config.toml" in names:  # it is ours, and any other is a copy
+            found = ["monitor.csv"]
+        elif not found and OUTPUT in names and _JOB.search(os.path.basename(real)):
+            found = [OUTPUT]
+        yield from (Path(folder, name) for name in found)
 
 
-def _opened(folder: Path, monitors: list[Path]) -> Run:
+def _archive_of(folder: Path, files: Iterable[Path]) -> Path | None:
+    archives = sorted(file for file in files if file.suffix == ".npz")
+    if not archives or folder / _EVALUATIONS in archives:
+        return folder / _EVALUATIONS if (folder / _EVALUATIONS).is_file() else None
+    if len(archives) > 1:
+        raise InputError(f"{folder} has {len(archives)} files of evaluations. Give each run a folder of its own.")
+    return archives[0]
+
+
+def _opened(folder: Path, files: list[Path]) -> Run:
     written = read_config(folder / "config.toml") if (folder / "config.toml").exists() else {}
     try:
         config = comparable(written) if "preset" in written else {}
     except InputError as error:
         raise InputError(f"In {folder / 'config.toml'}: {error}") from None
-    env = config.pop("env", None) or header_value(read_preamble(monitors[0], ["r", "l", "t"]), "env_id")
-    env = env or next((found[0] for part in folder.parts[:-3:-1] if (found := _ENV_ID.search(part))), None)
+    monitors = [file for file in files if file.suffix != ".npz" and file.name != OUTPUT]
+    env = config.pop("env", None)
+    if monitors and not env:
+        env = header_value(read_preamble(monitors[0], ["r", "l", "t"]), "env_id")
+    parts = folder.parts[: -4 if files[0].name == OUTPUT else -3 : -1]  # a sweep's are ENV/SETTINGS/seedN
+    env = env or next((found[0] for part in parts if (found := _ENV_ID.search(part))), "unknown environment")
     if "from" in config:  # each seed may start from its own
         config["from"] = _SEED.sub("", str(config["from"])).rstrip("/")
-    seed, keywords = config.pop("seed", None), config.pop("env_kwargs", {})
+    seed, keywords, eval_every = config.pop("seed", None), config.pop("env_kwargs", {}), config.get("eval_every", 0)
     config |= {f"env_kwargs.{key}": readable(value) for key, value in keywords.items()}
     config = {name: value for name, value in config.items() if name not in NO_DIFFERENCE}
-    return Run(folder, monitors, str(env or "unknown environment"), seed, config)
+    return Run(folder, monitors, str(env), seed, config, evaluations=_archive_of(folder, files), eval_every=eval_every)
+
+
+def _like_its_siblings(run: Run, runs: Sequence[Run]) -> Run:
+    """A job that ended before it wrote its settings has those of the other seeds beside it."""
+    if run.config or run.monitors or run.evaluations or not (job := _JOB.search(run.folder.name)):
+        return run
+    stem = run.folder.parent, _JOB.sub("", run.folder.name)
+    for other in runs:
+        if other.config and (other.folder.parent, _JOB.sub("", other.folder.name)) == stem:
+            return replace(run, env=other.env, seed=int(job[1]), config=other.config)
+    return run
 
 
 def _varied(runs: Sequence[Run]) -> dict[str, list[str]]:
@@ -107,7 +157,7 @@ def _varied(runs: Sequence[Run]) -> dict[str, list[str]]:
         env: [
             name
             for name in dict.fromkeys(name for config in peers for name in config)
-            if len({json.dumps(config.get(name), sort_keys=True, default=str) for config in peers}) > 1
+            if len({as_typed(name, config.get(name)) for config in peers}) > 1
         ]
         for env, peers in configs.items()
     }

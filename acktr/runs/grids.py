@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -57,12 +58,19 @@ def name_of(choice: Mapping[str, Any]) -> str:
     return describe({name: _shown(name, value) for name, value in choice.items()})
 
 
-def folder_of(choice: Mapping[str, Any]) -> str:
-    """A name that had to be changed to suit a file system ends in a digest, so that no two become one."""
-    name = name_of(choice).replace(" ", "+") or "default"
-    if name == folder_name(name) and len(name) <= _LONGEST_FOLDER:
-        return name
-    return f"{folder_name(name)[:_LONGEST_FOLDER]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+def folders_of(all_choices: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A name ends in a digest if it had to be changed to suit a file system, or one could take it for another."""
+    names = [name_of(choice).replace(" ", "+") or "default" for choice in all_choices]
+    uses = Counter(name.casefold() for name in names)
+
+    def folder(name: str, choice: Mapping[str, Any]) -> str:
+        is_unique = uses[name.casefold()] == 1
+        if is_unique and name == folder_name(name) and len(name) <= _LONGEST_FOLDER:
+            return name
+        digest = hashlib.sha256((name if is_unique else repr(choice)).encode()).hexdigest()[:8]
+        return f"{folder_name(name)[:_LONGEST_FOLDER]}-{digest}"
+
+    return list(map(folder, names, all_choices))
 
 
 def _shown(name: str, value: Any) -> Any:

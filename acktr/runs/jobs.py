@@ -1,6 +1,7 @@
 """Training many runs side by side, each in a process of its own. `reproduce` and `sweep` share this."""
 
 import contextlib
+import hashlib
 import os
 import pickle
 import signal
@@ -16,15 +17,19 @@ from typing import Any
 from acktr.compute.cores import usable_cores
 from acktr.config.memory import memory_limit
 from acktr.config.settings import Settings
-from acktr.config.upgrades import DECIDED_BY_SPACES, upgraded
+from acktr.config.upgrades import DECIDED_BY_SPACES
+from acktr.envs import local_modules
 from acktr.errors import InputError
-from acktr.recording.directory import RunDirectory
+from acktr.recording.directory import RunDirectory, find_agent
 from acktr.recording.run_config import RunConfig
 from acktr.runs.configs import default_steps, differences
 from acktr.runs.signals import stopping_on_signals
+from acktr.saving import agent_file
 
 _POLL_SECONDS = 0.1
 _BYTES_A_JOB = 2e9
+OUTPUT = "output.txt"
+_FAILED = "acktr: failed with status"  # begins the last line of the output
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,14 @@ class Job:
     """One run. `settings` are those that override the environment's preset."""
 
     name: str
-    env: str
+    env: str | None  # None for that of the agent to start from, if no id makes it
     steps: int | None  # None for the preset's
     settings: dict[str, Any]
     path: Path
     origin: str | None = None  # the run or agent to start from
+    origin_digest: str | None = None  # of its weights
+    allow_pickle: bool = False
+    allow_import: tuple[str, ...] = ()
 
     @property
     def directory(self) -> RunDirectory:
@@ -44,7 +52,11 @@ class Job:
 
     @property
     def log_file(self) -> Path:
-        return self.path / "output.txt"
+        return self.path / OUTPUT
+
+    @property
+    def digest_file(self) -> Path:
+        return self.path / "from.sha256"
 
     def outcome(self) -> str:
         """Say how the run ended, once it has ended well."""
@@ -57,6 +69,9 @@ class Job:
             return
         config = RunConfig.read(self.directory.config)
         changed: dict[str, tuple[Any, Any]] = {"env": (config.env, self.env), "from": (config.origin, self.origin)}
+        known = self.origin_digest and self.digest_file.exists()
+        if known and self.digest_file.read_text().strip() == self.origin_digest:
+            del changed["from"]  # the same agent, wherever it is now
         if config.env == self.env:
             wanted = self._wanted(config.settings)
             changed |= differences(config.settings, wanted)
@@ -64,8 +79,10 @@ class Job:
         problems = [
             f"{name} is {found!r} there, not {value!r}"
             for name, (found, value) in changed.items()
-            if found != value and (name not in DECIDED_BY_SPACES or name in self.settings)
+            if repr(found) != repr(value) and (name not in DECIDED_BY_SPACES or name in self.settings)
         ]
+        if known and "from" in changed:
+            problems.append(f"it began from other weights than {self.origin} has now")
         if self.steps and (config.steps or 0) > self.steps:
             problems.append(f"it runs for {config.steps:,} steps, more than {self.steps:,}")
         if problems:
@@ -76,12 +93,27 @@ class Job:
         from acktr.envs.sources import Source
         from acktr.envs.supply import Supply
 
-        if self.origin:
-            return Settings(**upgraded(found) | self.settings)
         supply = Supply(Source(self.env))
+        if self.origin:
+            saved = agent_file.read(find_agent(Path(self.origin)))
+            inherited, overrides = vars(saved.settings) | {"total_steps": 0}, self.settings | {"backend": "gymnasium"}
+            return supply.moved_settings(inherited, overrides, self.env in (None, saved.env["id"]))
         preset = supply.default_preset(self.settings)
         by_its_images = preset == "control" and found.get("preset") == "pixels"
         return supply.new_settings("pixels" if by_its_images else preset, self.settings | {"backend": "gymnasium"})
+
+
+def digest_of(agent: agent_file.SavedAgent) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(agent.arrays):
+        digest.update(agent.arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def has_failed(run: Path) -> bool:
+    """Whether the last attempt at a job ended in an error."""
+    lines = (run / OUTPUT).read_text("utf-8", "replace").splitlines() if (run / OUTPUT).is_file() else []
+    return bool(lines) and lines[-1].startswith(_FAILED)
 
 
 def jobs_that_fit() -> int:
@@ -129,7 +161,8 @@ def receive_job() -> Job:
 
     If the parent is killed, this process saves and stops, so that no run trains on unseen.
     """
-    job, cores = pickle.load(sys.stdin.buffer)
+    job, cores, finders = pickle.load(sys.stdin.buffer)
+    sys.meta_path += finders
     if hasattr(os, "sched_setaffinity"):  # TensorFlow and the environments then start a thread for each of these
         os.sched_setaffinity(0, cores)
     parent = os.dup(0)
@@ -147,14 +180,22 @@ def receive_job() -> Job:
 def _start(job: Job, cores: list[int], program: Sequence[str]) -> subprocess.Popen[bytes]:
     job.path.mkdir(parents=True, exist_ok=True)
     print(f"{job.name}: started; its output is in {job.log_file}", file=sys.stderr, flush=True)
+    if job.origin_digest and not job.directory.config.exists():
+        job.digest_file.write_text(job.origin_digest + "\n")
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
     with job.log_file.open("ab") as log:
-        # In a session of its own, so that Ctrl-C reaches it once, through us.
         process = subprocess.Popen(
-            [sys.executable, *program], bufsize=0, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            [sys.executable, "-P", *program],  # without the current folder on its path
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # so that Ctrl-C reaches it once, through us
+            env={**os.environ, "PYTHONPATH": search_path},
         )
     assert process.stdin is not None
     with contextlib.suppress(BrokenPipeError):  # its exit status will tell
-        process.stdin.write(pickle.dumps((job, cores)))
+        process.stdin.write(pickle.dumps((job, cores, local_modules.finders())))
     return process
 
 
@@ -163,6 +204,8 @@ def _announce(job: Job, status: int, interrupted: bool, left: int) -> None:
         lines = job.log_file.read_text("utf-8", "replace").splitlines() if job.log_file.exists() else []
         errors = [line for line in lines if "rror" in line]
         outcome = f"failed with status {status}. {errors[-1] if errors else ''}".strip()
+        with contextlib.suppress(OSError), job.log_file.open("a", encoding="utf-8") as log:
+            log.write(f"\n{_FAILED} {status}\n")
     else:
         outcome = "stopped" if status else job.outcome()
     print(f"{job.name}: {outcome}" + ("" if interrupted else f" ({left} left)"), file=sys.stderr, flush=True)

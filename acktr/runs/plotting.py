@@ -15,7 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from acktr.errors import InputError
-from acktr.runs.curves import Curve
+from acktr.runs.curves import FAILED, Curve, state_of
+from acktr.runs.finding import Run
 from acktr.runs.intervals import confidence_interval
 from acktr.saving.archive import atomic_file
 
@@ -53,15 +54,22 @@ def window_of(curve: Curve, window: int | None) -> int:
     return window or (EPISODE_WINDOW if curve.of_episodes else 1)
 
 
+def label_of(run: Run) -> str:
+    """A failed run is drawn apart, since it would end its group's mean where it failed."""
+    return f"{run.label}, {FAILED}" if state_of(run) == FAILED else run.label
+
+
 def plot_curves(
     curves: Sequence[Curve], out: Path, axis: str = "steps", window: int | None = None, band: str = "range"
 ) -> Figure:
+    if axis == "time" and (untimed := [curve.run.folder for curve in curves if np.isnan(curve.seconds[-1])]):
+        raise InputError(f"{untimed[0]} has no monitor file, which is where the times are. Leave out --x time.")
     longest = max(curve.seconds[-1] for curve in curves)
     units = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
     unit, size = ("steps", 1) if axis == "steps" else units
     first, window = curves[0], window_of(curves[0], window)
     lines = [
-        Line(c.run.env, c.run.label, c.steps if axis == "steps" else c.seconds / size, c.smoothed(window))
+        Line(c.run.env, label_of(c.run), c.steps if axis == "steps" else c.seconds / size, c.smoothed(window))
         for c in sorted(curves, key=lambda curve: (curve.run.env, curve.run.label))
     ]
     smoothing = f", mean of {window} {'episodes' if first.of_episodes else 'rows'}" if window > 1 else ""

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, astuple
 
-from acktr.runs.comparison import Comparison, Group
+from acktr.runs.comparison import Comparison, Group, LeftOut
+from acktr.runs.configs import as_typed
 from acktr.runs.finding import describe
 
 Rows = list[list[str]]
@@ -45,12 +46,15 @@ def as_csv(comparison: Comparison) -> str:
     groups, text = comparison.groups, io.StringIO()
     names = list(dict.fromkeys(name for group in groups for name in group.settings))
     overall = ["iqm", "iqm_low", "iqm_high"] * any(group.overall for group in groups)
+    left_out = ["left_out"] * any(group.left_out for group in groups)
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(cell, ["env", *names, "seeds", "scores", "mean", "low", "high", *overall]))
+    writer.writerow(map(cell, ["env", *names, "seeds", "scores", "mean", "low", "high", *overall, *left_out]))
     for group in groups:
         figures = [group.seeds, group.scores, group.mean, group.low, group.high]
         figures += astuple(group.overall) if group.overall else [None] * len(overall)
-        writer.writerow(map(cell, [group.env, *map(group.settings.get, names), *figures]))
+        figures += ["; ".join(map(_reason, group.left_out))] * len(left_out)
+        settings = {name: as_typed(name, v) if isinstance(v, str) else v for name, v in group.settings.items()}
+        writer.writerow(map(cell, [group.env, *map(settings.get, names), *figures]))
     return text.getvalue()
 
 
@@ -73,6 +77,10 @@ def _tables(comparison: Comparison) -> list[Rows]:
         largest[group.env] = max(largest.get(group.env, 0), *map(abs, group.scores))
     header = ["Task", "Settings", "Steps", "Mean", "95% interval", "Seed: score"]
     tables = [[header, *(_row(group, largest[group.env]) for group in groups)]]
+    tables[0] += [
+        [env, describe(settings) or "-", "-", "-", "-", "; ".join(map(_reason, runs))]
+        for env, settings, runs in comparison.unscored
+    ]
     if overall := {describe(group.settings) or "-": group.overall for group in groups if group.overall}:
         size = max(abs(each.iqm) for each in overall.values())
         rows = [[name, _figure(o.iqm, size), _interval(o.low, o.high, size)] for name, o in overall.items()]
@@ -91,8 +99,12 @@ def _row(group: Group, size: float) -> list[str]:
         " to ".join(f"{steps:,}" for steps in sorted({min(group.steps), max(group.steps)})),
         _figure(group.mean, size),
         _interval(group.low, group.high, size),
-        "; ".join(each),
+        "; ".join([*each, *map(_reason, group.left_out)]),
     ]
+
+
+def _reason(run: LeftOut) -> str:
+    return run.reason if run.seed is None else f"{run.seed}: {run.reason}"
 
 
 def _interval(low: float | None, high: float | None, size: float) -> str:

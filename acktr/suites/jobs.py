@@ -12,6 +12,7 @@ from acktr.suites.results import Result
 
 @dataclass(frozen=True, kw_only=True)
 class ScoredJob(Job):
+    env: str
     steps: int
     task: str  # the environment's id, or the suite's name for a variant of one
 

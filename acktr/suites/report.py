@@ -14,12 +14,19 @@ from acktr.suites.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES,
 Groups = dict[tuple[str, str], list[Result]]  # by environment and preset
 
 
-def table(suite: Suite, results: Sequence[Result]) -> str:
-    """Return Markdown: a row for each environment and preset, and then what the figures mean."""
+def table(suite: Suite, results: Sequence[Result], failed: Sequence[tuple[str, str, int]] = ()) -> str:
+    """Return Markdown: a row for each environment and preset, and then what the figures mean.
+
+    `failed` has the environment, the preset and the seed of each run that ended in an error.
+    """
     groups = _grouped(suite, results)
     names = ["Task", "Preset", "Steps", "Seed: score", "Mean", "95% interval", *(p.name for p in suite.published)]
-    rows = [names, ["---"] * len(names), *(_row(suite, group) for group in groups.values())]
-    notes = _notes(suite, groups)
+    lost: dict[tuple[str, str], list[str]] = {}
+    for env, preset, seed in failed:
+        lost.setdefault((env, preset), []).append(f"{seed}: failed")
+    rows = [names, ["---"] * len(names), *(_row(suite, group, lost.pop(key, [])) for key, group in groups.items())]
+    rows += [[*key, "–", "; ".join(seeds), *["–"] * (len(names) - 4)] for key, seeds in lost.items()]
+    notes = _notes(suite, groups) + ["**Failed runs** are in no mean or ratio, so those may flatter."] * bool(failed)
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n" + "".join(f"- {note}\n" for note in notes)
 
 
@@ -46,7 +53,7 @@ def _scores(group: list[Result]) -> list[float]:
     return [result.score for result in group if result.score is not None]
 
 
-def _row(suite: Suite, group: list[Result]) -> list[str]:
+def _row(suite: Suite, group: list[Result], failed: list[str]) -> list[str]:
     """A published figure stands only beside runs of its own steps, unless its source says that it had others."""
     scores, first = _scores(group), group[0]
     is_whole = all(result.steps == suite.steps for result in group)
@@ -55,7 +62,7 @@ def _row(suite: Suite, group: list[Result]) -> list[str]:
         first.env,
         first.preset,
         ", ".join(dict.fromkeys(_millions(result.steps) for result in group)),
-        "; ".join(f"{result.seed}: {score_text(result.score)}" for result in group),
+        "; ".join([*(f"{result.seed}: {score_text(result.score)}" for result in group), *failed]),
         f"**{score_text(float(np.mean(scores)))}**" if scores else "–",
         interval,
         *(score_text(p.scores.get(task_of(first.env)) if is_whole or p.own_steps else None) for p in suite.published),

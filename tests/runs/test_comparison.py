@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -8,9 +9,13 @@ import numpy as np
 import pytest
 
 from acktr.cli.main import main
+from acktr.runs.curves import read_curves
+from acktr.runs.finding import find_runs
 from acktr.runs.intervals import interquartile_mean
+from acktr.runs.jobs import Job, run_jobs
+from acktr.runs.plotting import plot_curves
 from common.commands import ROOT
-from common.fake_runs import write_run
+from common.fake_runs import write_monitor, write_run
 
 
 @pytest.fixture
@@ -113,3 +118,51 @@ def test_comparing_and_plotting_do_not_import_tensorflow(sweep):
     )
     subprocess.run([sys.executable, "-c", code, sweep], check=True, cwd=ROOT, capture_output=True)
     assert (sweep / "a.svg").exists()
+
+
+def test_failed_seeds_are_shown_however_far_they_came(tmp_path, compared):
+    runs = [tmp_path / f"A-v0/default/seed{seed}" for seed in range(5)]
+    for seed, returns in enumerate([[1, 3], [9], [], []]):
+        write_run(runs[seed], returns, planned=20, seed=seed)
+    jobs = [Job("", "A-v0", 20, {}, runs[seed]) for seed in (1, 2, 4)]
+    run_jobs(jobs, 2, ["-c", "raise SystemExit(1)"])
+    whole, partial = compared("--json")
+    reasons = {1: "failed", 2: "failed", 3: "unfinished", 4: "failed"}
+    assert (whole["scores"], partial["scores"]) == ([2], [9])
+    assert {run["seed"]: run["reason"] for run in whole["left_out"]} == reasons
+    for form in ("text", "markdown", "csv"):
+        assert "1: failed; 2: failed; 3: unfinished; 4: failed" in compared("--format", form)
+    (panel,) = plot_curves(read_curves(find_runs(runs[:2])), tmp_path / "a.svg").axes
+    assert [line.get_label() for line in panel.lines] == ["ACKTR", "ACKTR, failed"]
+
+
+def test_keywords_that_look_alike_stay_apart(tmp_path, compared):
+    for number, tag in enumerate([1, "1", None, "None"]):
+        write_run(tmp_path / f"{number}", [number], env_kwargs={"tag": tag}, seed=number)
+    shown = {line.split()[1].removeprefix("env_kwargs.tag=") for line in compared().splitlines()[1:5]}
+    assert shown == {"1", "'1'", "None", "'None'"}
+
+
+def test_a_repeated_seed_does_not_narrow_the_interval(sweep, compared):
+    before = compared("--json")[1]
+    shutil.copytree(sweep / "0.99-0", sweep / "0.99-3")
+    after = compared("--json")[1]
+    assert [after[key] for key in ("mean", "low", "high")] == [before[key] for key in ("mean", "low", "high")]
+
+
+@pytest.mark.parametrize(
+    ("place", "monitor"), [(".", None), ("eval", None), ("eval", "."), ("eval_logs", "."), ("eval", "eval")]
+)
+def test_the_evaluations_of_stable_baselines3(place, monitor, tmp_path, compared):
+    for seed in (1, 2):
+        run = tmp_path / f"ppo/Game-v0_{seed}"
+        (run / place).mkdir(parents=True)
+        arrays = {"results": [[0, 0], [seed, 3 * seed]], "successes": [[False, False], [True, seed == 2]]}
+        np.savez(run / place / "evaluations.npz", timesteps=[30, 60], ep_lengths=[[1, 1], [4, 6]], **arrays)
+        if monitor:
+            write_monitor(run / monitor, "r,l,t\n7,60,1\n")
+    (group,) = compared("--json")
+    assert [group[key] for key in ("env", "seeds", "scores", "steps")] == ["Game-v0", [1, 2], [2, 4], [60, 60]]
+    assert compared("--json", "--y", "eval/success_rate")[0]["scores"] == [0.5, 1]
+    plot = ["plot", str(tmp_path), "--out", str(tmp_path / "a.svg")]
+    assert (main(plot), main([*plot, "--x", "time"])) == (0, 0 if monitor == "." else 2)

@@ -148,3 +148,31 @@ def test_formats(name, start, tmp_path):
         main(["plot", str(write_monitor(tmp_path, HEADER + BODY)), "--x", "time", "--out", str(tmp_path / name)]) == 0
     )
     assert (tmp_path / name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("appended", "values", "seconds"),
+    [
+        ("8,5,0.5\n9,5,2\n", [8, 9], [3.25, 4.75]),
+        ("8,5,0.5\n", [8], [3.25]),
+        (HEADER + "r,l,t\n8,5,0.5\n", [8], [3.25]),
+        ("8,5,2.5\n9,5,3\n", [8, 9], [2.75, 3]),
+    ],
+)
+def test_a_monitor_file_that_another_process_appended_to_keeps_its_order(appended, values, seconds, tmp_path):
+    (curve,) = curves(write_monitor(tmp_path, HEADER + BODY + appended))
+    assert (curve.values.tolist(), curve.seconds[3:].tolist()) == ([-1.5, 1200.25, 3, *values], seconds)
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        {"mujoco": {"preset": "mujoco"}, "replay": {"preset": "replay"}, "adam-replay": {"preset": "adam-replay"}},
+        {"replay": {"preset": "replay"}},
+        {"ACKTR": {}, "A2C": {"optimizer": "rmsprop"}, "A2C optimizer=adam": {"optimizer": "adam"}},
+    ],
+)
+def test_a_label_names_the_preset_and_only_kfac_is_acktr(runs, tmp_path):
+    for label, settings in runs.items():
+        write_run(tmp_path / label, [1], **settings)
+    assert {run.folder.name: run.label for run in find_runs([tmp_path])} == {label: label for label in runs}

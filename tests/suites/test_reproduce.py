@@ -9,6 +9,7 @@ from acktr.cli import job as worker
 from acktr.cli.main import main
 from acktr.config.files import resolve_settings
 from acktr.runs.intervals import confidence_interval
+from acktr.runs.jobs import run_jobs
 from acktr.suites.catalogue import SUITES, find_suite, task_of
 from acktr.suites.jobs import ScoredJob
 from acktr.suites.report import table
@@ -159,3 +160,13 @@ def test_every_task_of_a_suite_exists_and_has_a_published_figure(name):
     assert {task_of(suite.find_env(task_of(env))) for env in suite.envs} == set(map(task_of, suite.envs))
     optimizers = [resolve_settings(preset, {}).optimizer for preset in suite.presets]
     assert optimizers in (["kfac"], ["kfac", "rmsprop"], ["kfac", "adam"])
+
+
+def test_the_table_shows_failed_seeds(started, tmp_path, monkeypatch):
+    command = ["reproduce", "mujoco", "--out", str(tmp_path), "--envs", "Hopper"]
+    assert main([*command, "--seeds", "0"]) == 0
+    monkeypatch.setattr(batches, "run_jobs", lambda jobs, *_: run_jobs(jobs, 2, ["-c", "raise SystemExit(1)"]))
+    assert main([*command, "Ant", "--seeds", "0-1"]) == 1
+    text = (tmp_path / "mujoco.md").read_text()
+    assert "| 0: 0.0; 1: failed |" in text
+    assert "| Ant-v5 | mujoco | – | 0: failed; 1: failed |" in text
