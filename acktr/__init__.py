@@ -4,7 +4,10 @@ The public names are imported on first use, so that `acktr --help` and environme
 """
 
 import importlib
-from typing import Any
+
+TYPE_CHECKING = False  # `python -m acktr` runs this file while it would still take `typing` from the current folder
+if TYPE_CHECKING:
+    from typing import Any
 
 __version__ = "0.1.0"
 
@@ -22,7 +25,7 @@ _MODULES = ("callbacks", "errors", "kfac")
 __all__ = [*_HOMES, *_MODULES]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name in _MODULES:
         return importlib.import_module(f"acktr.{name}")
     if name in _HOMES:

@@ -29,6 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         "returns": result.returns,
         "lengths": result.lengths,
         "success_rate": result.success_rate,
+        "success_once_rate": result.success_once_rate,
         "mean_info": result.mean_info,
     }
     print(json.dumps(facts) if arguments.json else describe(result, arguments.max_steps))

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from acktr.cli import resume, train
-from acktr.cli.main import guarded
+from acktr.cli.main import flags_of, guarded
 from acktr.compute.chatter import without_chatter
 from acktr.config.settings import family_of_preset
 from acktr.recording.directory import Claim
@@ -20,7 +20,7 @@ _WAIT_SECONDS = 60  # for the same run of a command that was just killed, which 
 
 def bring_to_its_steps(job: Job) -> int:
     Claim(job.directory, _WAIT_SECONDS).close()
-    options = {"device": "auto", "strategy": None, "allow_pickle": False}
+    options = {"device": "auto", "strategy": None, "allow_pickle": job.allow_pickle, "allow_import": job.allow_import}
     if job.directory.config.exists():
         return resume.run(argparse.Namespace(run=job.path, steps=job.steps, **options))
     config = RunConfig(job.env, job.steps, job.settings, job.origin)
@@ -60,4 +60,4 @@ def work(job: Job) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(guarded(lambda: work(receive_job())))
+    sys.exit(guarded(lambda: work(receive_job()), flags_of("sweep")))

@@ -58,5 +58,7 @@ def describe(result: "Evaluation", max_steps: int) -> str:
     text = f"Mean return {result.mean_return:,.2f} ± {result.std_return:,.2f} over {count} episode{'s' * (count > 1)}."
     if result.success_rate is not None:
         text += f" Success rate {result.success_rate:.0%}."
+    if result.success_once_rate is not None:
+        text += f" Success at any step {result.success_once_rate:.0%}."
     text += "".join(f" Mean {key} {mean:,.4g}." for key, mean in result.mean_info.items() if key not in SUCCESS_KEYS)
     return f"{text} {sum(result.cut)} cut at {max_steps:,} steps." if any(result.cut) else text

@@ -1,13 +1,13 @@
 """The `acktr` command. Exit status: 0 done, 1 the run failed, 2 the input was wrong, 128 + a signal's number."""
 
 import contextlib
-import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import acktr
-from acktr.cli import compare, evaluate, export, play, plot, reproduce, resume, streams, sweep, train
+from acktr.cli import compare, evaluate, export, imports, play, plot, reproduce, resume, settings, streams, sweep, train
+from acktr.cli.advice import with_flags
 from acktr.cli.parser import Parser
 from acktr.errors import InputError, RunError, check_choice
 
@@ -26,15 +26,26 @@ _TRAINING = (train, resume, sweep, reproduce)  # their results are on the disk, 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return guarded(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
+    words = list(sys.argv[1:] if argv is None else argv)
+    return guarded(lambda: _dispatch(words), flags_of(words[0]) if words and words[0] in _COMMANDS else {})
 
 
-def guarded(command: Callable[[], int]) -> int:
-    """Run a command, and turn the errors that are raised on purpose into one message and an exit status."""
+def flags_of(command: str) -> dict[str, str]:
+    _COMMANDS[command].add_arguments(parser := Parser())
+    return parser.flags()
+
+
+def guarded(command: Callable[[], int], flags: Mapping[str, str] | None = None) -> int:
+    """Run a command, and turn the errors that are raised on purpose into one message and an exit status.
+
+    Errors and warnings give their advice in the `flags`.
+    """
+
+    def reworded(message: str) -> str:
+        return with_flags(message, flags or {})
+
     streams.repair_streams()
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for `module:Name-v0`, as under `python -m acktr`
-    with streams.expendable("stderr"), streams.plain_warnings():
+    with streams.expendable("stderr"), streams.plain_warnings(reworded):
         try:
             try:
                 return command()
@@ -44,7 +55,7 @@ def guarded(command: Callable[[], int]) -> int:
             streams.discard(sys.stdout)
             return 128 + 13
         except (InputError, RunError, OSError) as error:
-            print(f"acktr: error: {error}", file=sys.stderr)
+            print(f"acktr: error: {reworded(str(error))}", file=sys.stderr)
             return 2 if isinstance(error, InputError) else 1
         except KeyboardInterrupt:
             print("acktr: interrupted", file=sys.stderr)
@@ -65,6 +76,8 @@ def _dispatch(words: list[str]) -> int:
     check_choice("The command", words[0], _COMMANDS)
     command = _COMMANDS[words[0]]
     command.add_arguments(parsers[words[0]])
+    if command in (train, sweep) and {"-h", "--help"}.intersection(words):
+        settings.show_values(parsers[words[0]], [word for word in words[1:] if word not in ("-h", "--help")])
     arguments = parsers[words[0]].parse(words[1:])
-    with streams.expendable("stdout") if command in _TRAINING else contextlib.nullcontext():
+    with imports.allowed(arguments), streams.expendable("stdout") if command in _TRAINING else contextlib.nullcontext():
         return command.run(arguments)

@@ -18,6 +18,17 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
+    @property
+    def actions(self) -> list[argparse.Action]:
+        return self._actions
+
+    def flags(self) -> dict[str, str]:
+        """Return how each argument is typed, by its keyword in Python."""
+        typed = {each.dest: each.option_strings[0] for each in reversed(self.actions) if each.option_strings}
+        typed |= {"env": "--env ENV"} if "env" in typed else {}
+        positional = {action.dest for action in self.actions if not action.option_strings}
+        return typed | ({"env": "an id for ENV"} if positional & {"env", "envs"} else {})
+
     def parse(self, typed_words: Sequence[str]) -> argparse.Namespace:
         words, known = list(typed_words), self._option_string_actions
         for index, word in enumerate(words):
@@ -73,11 +84,13 @@ def count(name: str, minimum: int) -> Callable[[str], int]:
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="DIR", help="a run directory, or a saved agent")
     parser.add_argument("--best", action="store_true", help="the run's best agent in evaluation, instead of its last")
-    add_pickle_argument(parser)
+    add_trust_arguments(parser)
 
 
-def add_pickle_argument(parser: argparse.ArgumentParser) -> None:
+def add_trust_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--allow-pickle", action="store_true", help="let a file that you trust run its stored code")
+    import_help = "let a run or a config file that you trust import this module from the current folder"
+    parser.add_argument("--allow-import", action="append", metavar="MODULE", help=import_help)
 
 
 def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:
@@ -96,7 +109,9 @@ def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> Non
 
 def add_curve_arguments(parser: argparse.ArgumentParser, column: str, episodes: int) -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, folders of runs, or monitor files")
-    y_help = f"return, length, eval, eval/NAME, or any column of a run's logs (default: {column})"
+    y_help = (
+        f"return, length, eval, eval/NAME, success_rate, success_once_rate or any logged column (default: {column})"
+    )
     parser.add_argument("--y", metavar="COLUMN", help=y_help)
     window_help = f"values to average (default: {episodes} episodes, or one row of another log)"
     parser.add_argument("--window", type=count("window", 1), metavar="N", help=window_help)

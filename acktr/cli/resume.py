@@ -5,20 +5,24 @@ import contextlib
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from acktr.cli import devices, train
-from acktr.cli.parser import add_pickle_argument, count
+from acktr.cli import devices, imports, train
+from acktr.cli.parser import add_trust_arguments, count
 from acktr.compute.chatter import without_chatter
 from acktr.config.upgrades import upgraded
 from acktr.errors import InputError
 from acktr.recording.directory import Claim, RunDirectory
 from acktr.recording.run_config import RunConfig
 
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="DIR", help="the run directory; its config.toml gives the settings")
     parser.add_argument("--steps", type=count("steps", 1), metavar="TOTAL", help="a new total for the whole run")
-    add_pickle_argument(parser)
+    add_trust_arguments(parser)
     devices.add_arguments(parser)
 
 
@@ -28,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         claim = stack.enter_context(contextlib.closing(Claim(directory))) if devices.is_chief(arguments) else None
         stack.enter_context(devices.chosen(arguments))
+        from acktr.runs.finding import lacks_evaluation
         from acktr.runs.resuming import load_latest
         from acktr.runs.training import train_as_helper, train_run
 
@@ -42,6 +47,8 @@ def run(arguments: argparse.Namespace) -> int:
             finished = f"{directory.path} has {agent.steps:,} steps already. To extend it, give --steps a larger total."
             if arguments.steps and agent.steps - steps >= agent.settings.batch_size:
                 raise InputError(finished)
+            if claim is not None and lacks_evaluation(directory.path, agent.settings.eval_every, agent.steps):
+                _evaluate(claim, agent, config)
             print(finished)
             return 0
         if claim is None:
@@ -50,7 +57,22 @@ def run(arguments: argparse.Namespace) -> int:
             agent.runner  # noqa: B018  (an environment that cannot be opened is refused before any log is touched)
         name = agent.supply.source.name
         print(f"{name}: resuming {directory.path} at step {agent.steps:,}, with new episodes", file=sys.stderr)
-        return train_run(claim, agent, config, devices.flags(arguments) + " --allow-pickle" * arguments.allow_pickle)
+        return train_run(claim, agent, config, devices.flags(arguments) + imports.flags(arguments))
+
+
+def _evaluate(claim: Claim, agent: "ACKTR", config: RunConfig) -> None:
+    """Make up the evaluation after the last step, which failed or was cut off."""
+    from acktr.recording.recorder import Recorder
+    from acktr.runners.evaluation import evaluate
+
+    print(f"Evaluating {claim.shown}, which has no evaluation at step {agent.steps:,}", file=sys.stderr)
+    with without_chatter():
+        env = agent.make_env()
+    with contextlib.closing(env):
+        result = evaluate(agent, agent.settings.eval_episodes, env=env)
+    with contextlib.closing(Recorder(claim, agent, config, agent.supply.source.name)) as recorder:
+        recorder.add_evaluation(result, 0.0)
+        recorder.save()
 
 
 def _planned(directory: RunDirectory, steps: int | None) -> tuple[RunConfig, int]:

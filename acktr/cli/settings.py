@@ -1,16 +1,20 @@
 """The flags that say what to train: one for each setting, the steps, a config file, and an agent to start from."""
 
 import argparse
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from acktr.cli.parser import count
+from acktr.cli import batches, imports
+from acktr.cli.parser import Parser, count
 from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
+from acktr.recording.directory import find_agent
 from acktr.recording.run_config import RunConfig
+from acktr.saving import agent_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,20 +26,43 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     groups = {
         name: parser.add_argument_group(name) for name in dict.fromkeys(s.metadata["group"] for s in fields(Settings))
     }
-    defaults = resolve_settings("control", {})
     for setting in fields(Settings):
-        default, flag = getattr(defaults, setting.name), setting.name.replace("_", "-")
+        kind, flag = getattr(Settings(), setting.name), setting.name.replace("_", "-")
+        group = groups[setting.metadata["group"]]
         options: dict[str, Any] = {"metavar": "|".join(setting.metadata["choices"]) or "N"}
-        if isinstance(default, bool):
+        if isinstance(kind, bool):
             options = {"nargs": "?", "const": True, "metavar": "true|false"}
-            groups[setting.metadata["group"]].add_argument(
-                f"--no-{flag}", dest=setting.name, action="store_const", const=False, help=argparse.SUPPRESS
-            )
-        elif isinstance(default, tuple | dict):
+        elif isinstance(kind, tuple | dict):
             options = {"nargs": "+", "action": "extend", "metavar": "VALUE"}
-        shown = "" if default in ((), {}) else f" ({str(default).lower().strip('()')})"
-        text = (setting.metadata["help"] + shown).replace("%", "%%")
-        groups[setting.metadata["group"]].add_argument(f"--{flag}", help=text, **options)
+        group.add_argument(f"--{flag}", help=setting.metadata["help"].replace("%", "%%"), **options)
+        if isinstance(kind, bool):
+            hidden = argparse.SUPPRESS
+            group.add_argument(f"--no-{flag}", dest=setting.name, action="store_const", const=False, help=hidden)
+
+
+def show_values(parser: Parser, words: Sequence[str]) -> None:
+    """Add to each setting's help the value that the other words of the command would give it."""
+    for action in parser.actions:
+        action.required = False
+    arguments = parser.parse(words)
+    config = requested(arguments)
+    env = vars(arguments).get("env") or next(iter(batches.items(vars(arguments).get("envs", []))), config.env)
+    if config.origin:
+        values = replace(agent_file.read(find_agent(Path(config.origin))).settings, **config.settings)
+    else:
+        from acktr.envs.sources import Source
+        from acktr.envs.supply import Supply
+
+        with imports.allowed(arguments):
+            values = resolve_settings(Supply(Source(env)).default_preset(config.settings), config.settings)
+    for action in parser.actions:
+        value = vars(values).get(action.dest, ())
+        if value not in ((), {}) and action.help != argparse.SUPPRESS:
+            action.help = f"{action.help} ({str(value).lower().strip('()').replace('%', '%%')})"
+    note = (
+        f"The values in brackets start from the preset {values.preset}. A run's config.toml shows those that it used."
+    )
+    parser.epilog = f"{parser.epilog or ''} {note}"
 
 
 def flags(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")  # Gymnasium's warnings have them
@@ -68,7 +68,7 @@ def expendable(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def plain_warnings() -> Iterator[None]:
+def plain_warnings(reworded: Callable[[str], str]) -> Iterator[None]:
     """Show each warning once, as one line without its source."""
     shown = set()
 
@@ -76,7 +76,7 @@ def plain_warnings() -> Iterator[None]:
         text = " ".join(_COLOURS.sub("", str(message)).split()).removeprefix("WARN: ")
         if text not in shown:
             shown.add(text)
-            print(f"acktr: warning: {text}", file=sys.stderr, flush=True)
+            print(f"acktr: warning: {reworded(text)}", file=sys.stderr, flush=True)
 
     before, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
     try:

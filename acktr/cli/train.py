@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from acktr.cli import devices, settings
-from acktr.cli.parser import add_pickle_argument
+from acktr.cli import devices, imports, settings
+from acktr.cli.parser import add_trust_arguments
 from acktr.compute.chatter import without_chatter
 from acktr.config.files import resolve_settings
 from acktr.errors import InputError
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "acktr train ENV [--steps N] [--seed N] [--out DIR] [--config FILE] [--SETTING VALUE ...]"
-    parser.epilog = "Defaults are those of the control preset. A run's config.toml shows the values that it used."
     parser.add_argument("env", nargs="?", metavar="ENV", help="a Gymnasium id, or module:Id for one of your own")
     parser.add_argument("--out", type=Path, metavar="DIR", help="the run directory (default: runs/ENV-seedN)")
-    add_pickle_argument(parser)
+    add_trust_arguments(parser)
     devices.add_arguments(parser)
     settings.add_arguments(parser)
 
@@ -94,4 +93,4 @@ def start(config: RunConfig, arguments: argparse.Namespace) -> int:
                 f"into {directory.path}",
                 file=sys.stderr,
             )
-            return train_run(claim, agent, config, devices.flags(arguments))
+            return train_run(claim, agent, config, devices.flags(arguments) + imports.flags(arguments))

@@ -14,21 +14,28 @@ class LocalModules:
     With the folder on `sys.path`, any library's optional import would be found there too.
     """
 
-    def __init__(self, folder: str, names: Iterable[str]) -> None:
+    def __init__(self, folder: str, names: Iterable[str], importers: Iterable[str]) -> None:
         self.folder, self._names = folder, {_package(name) for name in names}
+        self._importers = set(importers)  # and whatever has come from the folder; a name that is installed never does
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, [self.folder]) if path is None else None
-        if spec is None or not (name in self._names or _importer() in self._names or name in _entry_points()):
+        if spec is None or not (name in self._names or self._is_needed(name)):
             return None
-        self._names.add(name)
+        self._importers.add(name)
         return spec
+
+    def _is_needed(self, name: str) -> bool:
+        return bool(self._importers) and (_importer() in self._importers or name in _entry_points())
 
 
 @contextlib.contextmanager
-def allowing(names: Iterable[str]) -> Iterator[None]:
-    """Let these modules come from the current folder, unless they are installed."""
-    sys.meta_path.append(finder := LocalModules(os.getcwd(), names))
+def allowing(names: Iterable[str], importers: Iterable[str] = ()) -> Iterator[None]:
+    """Let these modules, and any that the packages `importers` ask for, come from the current folder.
+
+    One that is installed goes first.
+    """
+    sys.meta_path.append(finder := LocalModules(os.getcwd(), names, importers))
     try:
         yield
     finally:
@@ -40,9 +47,13 @@ def finders() -> list[LocalModules]:
     return [finder for finder in sys.meta_path if isinstance(finder, LocalModules)]
 
 
+def is_local(name: str) -> bool:
+    return any(PathFinder.find_spec(name, [finder.folder]) for finder in finders())
+
+
 def import_advice(error: ImportError) -> str:
     name = _package(error.name or "")
-    if name and name not in sys.modules and any(PathFinder.find_spec(name, [each.folder]) for each in finders()):
+    if name and name not in sys.modules and is_local(name):
         return f"It is in the current folder, but you did not type it. If you trust it, give --allow-import {name}."
     return "Install it, or set PYTHONPATH."
 

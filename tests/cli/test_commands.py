@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 from unittest.mock import Mock
 
+import gymnasium
 import imageio.v3 as imageio
 import imageio_ffmpeg
 import numpy as np
@@ -268,6 +269,22 @@ def test_the_advice_to_resume_can_be_typed(tmp_path, monkeypatch, capsys):
 def test_eval_takes_keywords_for_the_environment(run, capsys):
     assert acktr("eval", run, "--episodes", 2, "--env-kwargs", "max_episode_steps=3", "--json") == 0
     assert json.loads(capsys.readouterr().out)["lengths"] == [3, 3]
+
+
+class SucceedsOnlyAtFirst(gymnasium.Wrapper):
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"success": self.get_wrapper_attr("_elapsed_steps") == 1}
+
+
+def test_eval_gives_both_success_rates(run, monkeypatch, capsys):
+    spec = gymnasium.envs.registration.EnvSpec("Early-v0", lambda: SucceedsOnlyAtFirst(gymnasium.make("CartPole-v1")))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    words = ["eval", run, "--env", spec.id, "--episodes", 1]
+    assert (acktr(*words), acktr(*words, "--json")) == (0, 0)
+    text, facts = capsys.readouterr().out.splitlines()
+    assert "Success rate 0%. Success at any step 100%." in text
+    assert [json.loads(facts)[key] for key in ("success_rate", "success_once_rate")] == [0, 1]
 
 
 @pytest.mark.parametrize(("visible", "said"), [("0", True), ("", False)])

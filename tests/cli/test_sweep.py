@@ -1,9 +1,15 @@
+import functools
 import json
 
+import gymnasium
+import pandas as pd
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
-from acktr.cli import batches
-from acktr.cli.main import main
+from acktr import ACKTR
+from acktr.cli import batches, job
+from acktr.cli.main import guarded, main
+from acktr.runs import jobs as jobs_module
 from common.commands import finish, log_problems, start, wait_until
 from common.fake_runs import write_run
 
@@ -97,3 +103,78 @@ def test_a_killed_sweep_goes_on_repeats_no_finished_run_and_names_a_failure(tmp_
     assert main(["compare", str(tmp_path), "--json"]) == 0
     groups = json.loads(capsys.readouterr().out)
     assert [(group["settings"], group["mean"]) for group in groups] == [({"env_kwargs.at": 99}, 55)]
+    assert main(["compare", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.splitlines()[2].split()[1:] == ["env_kwargs.at=1", "-", "-", "-", "0:", "failed"]
+
+
+@pytest.mark.parametrize("values", ["1,'1'", "1,1.0,true,'true'", "none,'None'", "(1,2),'(1,2)',[1,2]", "a,A,'a+'"])
+def test_values_that_look_alike_get_folders_of_their_own(values, planned):
+    _, jobs = planned(f"CartPole-v1 --seeds 0 --vary env_kwargs.tag={values}")
+    assert len({str(job.path).lower() for job in jobs}) == len({job.name for job in jobs}) == len(jobs) > 1
+
+
+def test_a_keyword_of_another_type_is_another_run(planned, tmp_path):
+    write_run(tmp_path / "out/CartPole-v1/default/seed0", [1, 2], "CartPole-v1", env_kwargs={"tag": 1})
+    assert [planned(f"CartPole-v1 --steps 20 --env-kwargs tag={tag}")[0] for tag in ("1", "true", "1.0")] == [0, 2, 2]
+
+
+@pytest.fixture
+def swept_here(monkeypatch, tmp_path):
+    """Returns the exit status of a sweep whose jobs are run in this process."""
+
+    def run_jobs(jobs, *_):
+        for each in jobs:
+            jobs_module._start(each, [], ["-c", ""]).communicate()
+        return [each for each in jobs if guarded(functools.partial(job.work, each))], []
+
+    monkeypatch.setattr(batches, "run_jobs", run_jobs)
+    monkeypatch.chdir(tmp_path)
+    return lambda words: main(["sweep", *words.split(), "--seeds", "0", "--steps", "8", "--out", "out"])
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", lambda: gymnasium.make("CartPole-v1")])
+def test_a_sweep_from_an_agent_is_on_its_environment_and_refuses_other_runs(env, swept_here, capsys):
+    def save_origin(seed):
+        with ACKTR(env, num_envs=2, rollout_steps=4, optimizer="rmsprop", seed=seed) as agent:
+            agent.save("origin.acktr")
+
+    save_origin(0)
+    assert swept_here("--from origin.acktr --allow-pickle --gamma 0.5") == 0
+    assert swept_here("--from ./origin.acktr --allow-pickle --gamma 0.5") == 0
+    assert "0 of 1 runs to do" in capsys.readouterr().err
+    assert swept_here("--from origin.acktr --allow-pickle") == 2
+    assert "gamma is 0.5 there" in capsys.readouterr().err
+    save_origin(1)
+    assert swept_here("--from origin.acktr --allow-pickle --gamma 0.5") == 2
+    assert "began from other weights" in capsys.readouterr().err
+
+
+class Fragile(gymnasium.Wrapper):
+    """The one that is made as number `breaks_at` raises."""
+
+    made, breaks_at = 0, 0
+
+    def __init__(self):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        Fragile.made += 1
+        self.number = Fragile.made
+
+    def step(self, action):
+        if self.number == Fragile.breaks_at:
+            raise OSError("the simulator broke")
+        return super().step(action)
+
+
+def test_a_run_that_raises_in_its_last_evaluation_is_tried_again(swept_here, monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(gymnasium.registry, "Fragile-v0", EnvSpec("Fragile-v0", lambda: Fragile()))
+    monkeypatch.setattr(Fragile, "breaks_at", 4)  # two for training, and then one for each evaluation
+    words = "Fragile-v0 --num-envs 2 --rollout-steps 2 --eval-every 4 --eval-episodes 1 --optimizer rmsprop"
+    log = tmp_path / "out/Fragile-v0/default/seed0/evaluations.csv"
+
+    def state():
+        capsys.readouterr()
+        assert main(["compare", "out", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)[0]["settings"], pd.read_csv(log)["steps"].tolist()
+
+    assert (swept_here(words), state()) == (1, ({"unfinished": True}, [4]))
+    assert (swept_here(words), state()) == (0, ({}, [4, 8]))
