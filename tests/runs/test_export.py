@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+import warnings
 
 import gymnasium
 import keras
@@ -133,3 +134,38 @@ def test_a_layer_that_litert_lacks_is_named(tmp_path):
     network = lambda: keras.Sequential([keras.layers.Dense(2), keras.layers.Lambda(tf.math.bessel_i0e)])
     with pytest.raises(RunError, match=r"LiteRT cannot express this network.*BesselI0e"):
         export(ACKTR("CartPole-v1", num_envs=1, network=network), tmp_path / "p.tflite")
+
+
+@pytest.mark.parametrize("name", ["onnx", "litert"])
+def test_inputs_and_outputs_are_in_the_order_of_the_spaces(name, tmp_path):
+    needs(name)
+    seen = spaces.Dict([(key, spaces.Box(-1, 1, (size,))) for size, key in enumerate("zam", 1)])
+    taken = spaces.Tuple([spaces.Box(index, index + 0.5, (1,)) for index in range(11)])
+    agent = ACKTR(observation_space=seen, action_space=taken, hidden_sizes=[4], lstm_size=2)
+    export(agent, tmp_path / "p", name)
+    given = [np.zeros((1, size), np.float32) for size in (1, 2, 3, 4)]
+    if name == "onnx":
+        session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "p")
+        outputs = session.run(None, {each.name: x for each, x in zip(session.get_inputs(), given, strict=True)})
+    else:
+        with warnings.catch_warnings(action="ignore"):
+            interpreter = tf.lite.Interpreter(str(tmp_path / "p"))
+        interpreter.allocate_tensors()
+        for each, x in zip(interpreter.get_input_details(), given, strict=True):
+            interpreter.set_tensor(each["index"], x)
+        interpreter.invoke()
+        outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+    assert [int(output.item()) for output in outputs[:-1]] == list(range(11))
+    assert outputs[-1].shape == (1, 4)
+
+
+def test_a_time_stamp_is_exported_whole_or_refused(tmp_path):
+    agent = ACKTR(observation_space=spaces.Box(0, 2e9, (1,), np.float64), action_space=spaces.Box(-1, 1, (1,)))
+    seen = 1.7e9 + np.array([[-30.0], [30.0]])
+    agent.imitate(seen, [[-0.5], [0.5]], steps=60)
+    export(agent, tmp_path / "p")
+    np.testing.assert_allclose(
+        FORMATS["savedmodel"].open(tmp_path / "p")({"observation": seen})["action"], [[-0.5], [0.5]], atol=0.1
+    )
+    with pytest.raises(RunError, match="differs from predict"):
+        export(agent, tmp_path / "p.tflite")

@@ -60,6 +60,7 @@ def _write_onnx(graph: PolicyGraph, path: Path) -> None:
     specs = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in graph.inputs.items()]
     with _converting("tf2onnx cannot convert this network"):
         model, _ = tf2onnx.convert.from_function(act, specs, opset=_ONNX_OPSET)
+    model.graph.output.sort(key=lambda output: graph.output_names.index(output.name))  # TensorFlow's is alphabetical
     path.write_bytes(model.SerializeToString())
 
 
@@ -77,7 +78,23 @@ def _write_litert(graph: PolicyGraph, path: Path) -> None:
     _write_saved_model(graph, saved, state_twice=False)
     with _converting("LiteRT cannot express this network"):
         model = tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert()
-    path.write_bytes(model)
+    path.write_bytes(_in_order(bytearray(model), graph))
+
+
+def _in_order(model: bytearray, graph: PolicyGraph) -> bytearray:
+    """Put a LiteRT model's inputs and outputs in the spaces' order, for those who read them by position."""
+    from tensorflow.lite.python.schema_py_generated import Model
+
+    root = Model.GetRootAs(model)
+    signature = root.SignatureDefs(0)
+    subgraph = root.Subgraphs(signature.SubgraphIndex())
+    for places, entry, names in [
+        (subgraph.InputsAsNumpy(), signature.Inputs, list(graph.inputs)),
+        (subgraph.OutputsAsNumpy(), signature.Outputs, graph.output_names),
+    ]:
+        tensors = {entry(index).Name().decode(): entry(index).TensorIndex() for index in range(len(names))}
+        places[:] = [tensors[name] for name in names]  # a view of the model's bytes
+    return model
 
 
 def _open_litert(path: Path) -> Run:

@@ -53,6 +53,7 @@ class PolicyGraph:
             self.mask_names, self.inputs[MASK_KEY] = [MASK_KEY], tf.TensorSpec([None, policy.actions.num_logits], bool)
         if self._actor.state_size:
             self.inputs[STATE] = tf.TensorSpec([None, self._actor.state_size])
+        self.output_names = [*self.action_names, *[NEXT_STATE] * bool(self._actor.state_size)]
 
     def act(self, given: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         parts, codec = self.policy.observations.parts, self.policy.actions
