@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from acktr.envs.layers import Facts
+from acktr.envs.statistics import Statistics
 from acktr.envs.traits import Watch
 
 
@@ -51,6 +52,9 @@ class Envs(ABC):
     facts = Facts()
     current: int | None = None  # the one being stepped, if they take turns
     watch: Watch | None = None  # on an environment that its owner may also step
+    statistics: Statistics | None = (
+        None  # its wrappers' are kept here after each turn, so that reading them never waits
+    )
 
     @abstractmethod
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
@@ -66,6 +70,13 @@ class Envs(ABC):
         """Return the groups that need not wait for each other, each with its rows."""
         return [(slice(0, self.num_envs), self)]
 
+    def read_statistics(self) -> Statistics:
+        """Return the running statistics of the environments' wrappers."""
+        return {}
+
+    def resume_statistics(self, statistics: Statistics) -> None:  # noqa: B027  (most back ends take no wrappers)
+        """Have the wrappers go on from these."""
+
     def is_ours(self) -> bool:
         """Whether no other `Envs` has reset these environments since this one did."""
         return True
@@ -76,3 +87,5 @@ class Envs(ABC):
         yield (self.watch is None or self.watch.resume()) and self.is_ours()
         if self.watch is not None:
             self.watch.pause()
+        if self.statistics:
+            self.statistics.update(self.read_statistics())

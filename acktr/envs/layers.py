@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from gymnasium.vector import VectorEnv
 
-_RUNNING_STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}
+RUNNING_STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "NormalizeReward"}
 
 
 class Facts(NamedTuple):
     family: str = "control"  # the default preset
-    normalizers: tuple[str, ...] = ()  # the wrappers that keep running statistics
+    normalizers: tuple[str, ...] = ()  # the wrappers that keep running statistics out of our reach
     seats: int = 1  # the agents in one environment
 
 
@@ -24,7 +24,7 @@ def layers(env: Any) -> list[Any]:
 
 def is_team(env: Any) -> bool:
     """Whether it is one of PettingZoo's, with several agents."""
-    return hasattr(env, "possible_agents") and callable(getattr(env, "action_space", None))
+    return hasattr(env, "step") and callable(getattr(env, "action_space", None))
 
 
 def is_envpool(env: Any) -> bool:
@@ -46,8 +46,8 @@ def facts_of(env: Any) -> Facts:
     if is_team(env):
         return Facts(seats=len(env.possible_agents))
     chain = [layer for part in [env, *members(env)[:1]] for layer in layers(part)]
-    names = [type(layer).__name__ for layer in chain if _keeps_statistics(layer)]
-    names += [name for attribute, name in _RUNNING_STATISTICS.items() if not names and all_have(env, attribute)]
+    names = [type(layer).__name__ for layer in chain if _hides_statistics(layer)]
+    names += [name for attribute, name in RUNNING_STATISTICS.items() if not members(env) and all_have(env, attribute)]
     modules = " ".join(kind.__module__ for kind in type(chain[-1]).__mro__)
     frames = len(getattr(env, "single_observation_space", env.observation_space).shape or ()) > 2
     if "mujoco" in modules or all_have(env, "do_simulation"):
@@ -56,7 +56,14 @@ def facts_of(env: Any) -> Facts:
     return Facts("atari" if frames and is_game else "control", tuple(names))
 
 
-def _keeps_statistics(layer: Any) -> bool:
+def can_freeze(layer: Any, attribute: str) -> bool:
+    """Whether it keeps running statistics under that name, in the way of Gymnasium's own wrappers."""
+    moments = getattr(layer, "__dict__", {}).get(attribute)
+    return all(hasattr(moments, name) for name in ("count", "mean", "var")) and hasattr(layer, "update_running_mean")
+
+
+def _hides_statistics(layer: Any) -> bool:
+    if kept := RUNNING_STATISTICS.keys() & getattr(layer, "__dict__", ()):
+        return not all(can_freeze(layer, attribute) for attribute in kept)
     is_wrapper = layer is not getattr(layer, "unwrapped", layer)
-    named_so = is_wrapper and re.search(r"Running\w*Norm|Norm\w*Running", type(layer).__name__)
-    return bool(named_so) or any(name in getattr(layer, "__dict__", ()) for name in _RUNNING_STATISTICS)
+    return is_wrapper and bool(re.search(r"Running\w*Norm|Norm\w*Running", type(layer).__name__))

@@ -15,6 +15,11 @@ def modernized(env: Any) -> Any:
     """Return a Gymnasium or a parallel PettingZoo environment as it is, and an old one in an adapter."""
     if is_team(env) and hasattr(env, "agent_iter"):
         raise InputError("The agents of this PettingZoo environment take turns. Give its parallel_env().")
+    if is_team(env) and not getattr(env, "possible_agents", None):
+        raise InputError(
+            f"{type(env).__name__} has no possible_agents, and the batch needs a row for each. In its constructor, "
+            "set possible_agents to a list of every agent that can appear."
+        )
     if is_team(env):
         return env
     if isinstance(env, gymnasium.vector.VectorEnv):

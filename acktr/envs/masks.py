@@ -177,6 +177,11 @@ def mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
     return lambda: found() if callable(found := env.get_wrapper_attr("action_masks")) else found
 
 
+def or_waiting(masks: np.ndarray) -> np.ndarray:
+    """A player with no legal action waits for its turn. It takes the first, as Gymnasium's `sample` would."""
+    return masks | (~masks.any(-1, keepdims=True) & (np.arange(masks.shape[-1]) == 0))
+
+
 def stack_masks(masks: list[np.ndarray | None]) -> np.ndarray | None:
     """Return the masks as one array. Where one is missing, everything is legal."""
     given = next((mask for mask in masks if mask is not None), None)

@@ -1,6 +1,7 @@
 """Seeing an environment through its rendered frames."""
 
 import ctypes.util
+import functools
 import os
 import sys
 from typing import Any
@@ -17,20 +18,28 @@ def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def prepare_offscreen_rendering(family: str) -> None:
-    """With no display, have MuJoCo draw through EGL, unless the user chose otherwise."""
+def prepare_offscreen_rendering() -> None:
+    """With no display, have MuJoCo draw through EGL, unless the user chose otherwise.
+
+    MuJoCo chooses when it is imported, so this comes before anything is known about the environment.
+    """
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    if family == "mujoco" and "MUJOCO_GL" not in os.environ:
-        if not ctypes.util.find_library("EGL"):
-            raise InputError(
-                "Drawing MuJoCo with no display needs EGL. On Debian and Ubuntu: "
-                "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libopengl0"
-            )
+    if "MUJOCO_GL" not in os.environ and _has_egl():
         os.environ["MUJOCO_GL"] = "egl"
+
+
+@functools.cache
+def _has_egl() -> bool:
+    return bool(ctypes.util.find_library("EGL"))
+
+
+def _is_mujoco(env: Any) -> bool:
+    own = vars(getattr(env, "unwrapped", env)).values()
+    return _mujoco_renderer(env) is not None or any(type(value).__name__ == "MjModel" for value in own)
 
 
 def _mujoco_renderer(env: Any) -> Any:
@@ -42,8 +51,13 @@ def _mujoco_renderer(env: Any) -> Any:
 
 def prepare_drawing(env: Any, *, follow: bool) -> None:
     """With `follow`, draw a MuJoCo robot through the camera that moves with it, if it has one."""
+    prepare_offscreen_rendering()
+    if not has_display() and "MUJOCO_GL" not in os.environ and _is_mujoco(env):
+        raise InputError(
+            "Drawing MuJoCo with no display needs EGL. On Debian and Ubuntu: "
+            "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libopengl0"
+        )
     if (renderer := _mujoco_renderer(env)) is not None:
-        prepare_offscreen_rendering("mujoco")
         cameras = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
         if follow and "track" in cameras and renderer.camera_id == -1:
             renderer.camera_id = cameras.index("track")

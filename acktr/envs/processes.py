@@ -18,9 +18,11 @@ import gymnasium
 import numpy as np
 
 from acktr.compute.timeouts import happens_within
+from acktr.envs import local_modules
 from acktr.envs.base import Envs, Step
 from acktr.envs.serial import joined
 from acktr.envs.spaces import row
+from acktr.envs.statistics import Statistics, pooled
 from acktr.errors import EnvError, InputError
 
 _START_SECONDS = 120  # imports can be slow, however fast a step is
@@ -39,7 +41,7 @@ class _Worker:
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
         # A session of its own keeps Ctrl-C from it, so that the parent can finish the update and save.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "acktr.envs.worker", *map(str, (*files, os.getpid()))],
+            [sys.executable, "-P", "-m", "acktr.envs.worker", *map(str, (*files, os.getpid()))],
             pass_fds=files,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
@@ -47,9 +49,9 @@ class _Worker:
         )
         remote.close()
 
-    def send(self, command: str, argument: Any) -> None:
+    def send(self, command: str, *arguments: Any) -> None:
         with contextlib.suppress(OSError):  # `receive` reports the death
-            self._connection.send((command, argument))
+            self._connection.send((command, arguments))
 
     def receive(self, timeout: float) -> Any:
         try:
@@ -110,7 +112,7 @@ class ProcessEnvs(Envs):
             for worker in self._workers:
                 rows = worker.rows
                 options = {"count": rows.stop - rows.start, "first": rows.start, "lives_end_returns": lives_end_returns}
-                worker.send("open", (sys.path, pickled, options))
+                worker.send("open", sys.path, local_modules.finders(), pickled, options)
             for worker in self._workers:
                 self.observation_space, self.action_space, self.facts = worker.receive(max(timeout, _START_SECONDS))
         except BaseException:
@@ -127,8 +129,19 @@ class ProcessEnvs(Envs):
     def step(self, actions: Any) -> Step:
         return self._ask("step_each", [row(self.action_space, actions, rows) for rows in self._rows])
 
+    def read_statistics(self) -> Statistics:
+        return pooled(self._ask_all("read_statistics"))
+
+    def resume_statistics(self, statistics: Statistics) -> None:
+        self._ask_all("resume_statistics", statistics, self.num_envs // self.facts.seats)
+
     def close(self) -> None:
         self._stop()
+
+    def _ask_all(self, command: str, *arguments: Any) -> list[Any]:
+        for worker in self._workers:
+            worker.send(command, *arguments)
+        return [worker.receive(self._timeout) for worker in self._workers]
 
     def _ask(self, command: str, arguments: list[Any]) -> Step:
         for worker, argument in zip(self._workers, arguments, strict=True):

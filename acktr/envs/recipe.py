@@ -81,7 +81,6 @@ class Recipe:
         """Return one new environment with the run's wrappers and preprocessing."""
         settings, keywords = self.settings, self._with_truth_values()
         if render_mode or settings.pixels:
-            pixels.prepare_offscreen_rendering(family_of(self.spec))
             keywords["render_mode"] = "rgb_array" if settings.pixels else render_mode
         if self.is_game:
             if keywords.get("frameskip", 1) != 1:
@@ -122,7 +121,10 @@ class Recipe:
             if isinstance(defaults.get(key), bool) and text.strip().lower() in _TRUTH:
                 keywords[key] = _TRUTH[text.strip().lower()]
             elif isinstance(defaults.get(key), bool):
-                warnings.warn(f"env_kwargs: {key} is true or false by default, but gets {text!r}.", stacklevel=2)
+                raise InputError(
+                    f"env_kwargs: {key} is true or false, but gets {text!r}, which Python would take for true. "
+                    "If the environment does take that text, give a function that makes it."
+                )
         return keywords
 
     def _defaults(self) -> dict[str, Any]:

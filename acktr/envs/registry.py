@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from acktr.config.keywords import literal_of
 from acktr.envs.atari import register_games
+from acktr.envs.local_modules import import_advice
 from acktr.errors import InputError, suggestion
 
 
@@ -119,4 +120,4 @@ def _import(module: str, wanted: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f"Cannot import {module!r} for {wanted}: {error}. Install it, or set PYTHONPATH.") from None
+        raise InputError(f"Cannot import {module!r} for {wanted}: {error}. {import_advice(error)}") from None

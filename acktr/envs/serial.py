@@ -14,6 +14,7 @@ from acktr.envs.infos import numbers_in, one_number, success_in
 from acktr.envs.layers import facts_of, is_team
 from acktr.envs.masks import MaskReader, mask_method, stack_masks
 from acktr.envs.spaces import map_leaves, row, stack
+from acktr.envs.statistics import Statistics, resume, statistics_of
 from acktr.envs.teams import Team
 from acktr.envs.traits import take_over
 from acktr.errors import EnvError
@@ -113,6 +114,14 @@ class SerialEnvs(Envs):
             actions = [row(self.action_space, actions, index) for index in range(self.num_envs)]
         seats = self.facts.seats
         return self._each(lambda player, index: player.step(actions[index * seats : (index + 1) * seats]))
+
+    def read_statistics(self) -> Statistics:
+        return statistics_of(player.env for player in self._players)
+
+    def resume_statistics(self, statistics: Statistics, copies: int = 0) -> None:
+        """`copies` counts the environments of all workers."""
+        for player in self._players:
+            resume(player.env, statistics, copies or len(self._players))
 
     def is_ours(self) -> bool:
         return all(holds() for holds in self._claims)

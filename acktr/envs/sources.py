@@ -1,7 +1,7 @@
 """Whatever the user gives as the environment, and how to make one or many of it."""
 
 import functools
-import warnings
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,14 +13,24 @@ from acktr.config.settings import Settings
 from acktr.envs import atari
 from acktr.envs.base import Envs
 from acktr.envs.copies import Original, registration_of
-from acktr.envs.layers import facts_of, is_envpool
+from acktr.envs.layers import facts_of, is_envpool, layers
 from acktr.envs.legacy import modernized
+from acktr.envs.pixels import prepare_offscreen_rendering
 from acktr.envs.processes import ProcessEnvs
 from acktr.envs.recipe import Recipe, only_gymnasium, wrapped
 from acktr.envs.registry import TeamSpec, family_of, find_spec
 from acktr.envs.serial import SerialEnvs
+from acktr.envs.statistics import Statistics, freeze, statistics_of
 from acktr.envs.vector import VectorEnvs, check_synchronous
 from acktr.errors import InputError
+
+_MADE: weakref.WeakValueDictionary[tuple[int, int], Any] = (
+    weakref.WeakValueDictionary()
+)  # by its source's id and its own
+_SINGLE_FORMS = {
+    gymnasium.wrappers.vector.NormalizeObservation: (gymnasium.wrappers.NormalizeObservation, ("epsilon",)),
+    gymnasium.wrappers.vector.NormalizeReward: (gymnasium.wrappers.NormalizeReward, ("gamma", "epsilon")),
+}
 
 
 def is_factory(env: Any) -> bool:
@@ -38,6 +48,7 @@ class Source:
     raw: bool = False  # the id describes a given environment, so it gets no Atari preprocessing
     missing: str = "This agent has no environment. Pass env= to ACKTR or ACKTR.load."
     original: Original | None = None  # follows the given one
+    statistics: Statistics = field(default_factory=dict, compare=False)  # of the wrappers, after the last batch
 
     @classmethod
     def of(cls, env: Any) -> "Source":
@@ -45,7 +56,8 @@ class Source:
             return cls(env)
         if isinstance(env, VectorEnv):
             check_synchronous(env)
-            return cls(given=env, original=Original(env, env))
+            inner = next(layer for layer in layers(env) if type(layer) not in _SINGLE_FORMS)
+            return cls(given=env, original=Original(inner, inner))
         if is_envpool(env):
             raise InputError("Make the pool with envpool.make_gymnasium.")
         if is_factory(env):
@@ -59,7 +71,8 @@ class Source:
         if self.original is None:
             return self
         if (registration := self.original.registration()) is not None:
-            return Source(*registration, raw=True)
+            inner, outer = Source(*registration, raw=True), _single_forms(self.given)
+            return Source(factory=functools.partial(_rewrapped, inner, outer)) if outer else inner
         try:
             return Source(factory=self.original.factory())
         except InputError as error:
@@ -91,14 +104,20 @@ class Source:
     def choose_backend(self, settings: Settings) -> str:
         return only_gymnasium(settings) if self.env_id is None else self._recipe(settings).backend()
 
+    def latest_statistics(self) -> Statistics:
+        """Return the wrappers' running statistics. The owner of a given environment may have added to them."""
+        return self.statistics | statistics_of([] if self.given is None else [self.given])
+
     def make_one(self, settings: Settings, render_mode: str | None = None) -> Any:
-        """Return a new environment with the run's wrappers and preprocessing."""
-        source = self.detached()
-        if source.env_id is not None:
-            return source._recipe(settings).make(render_mode)
-        if source.factory is None:
-            raise InputError(source.missing)
-        return wrapped(modernized(source.factory()), settings)
+        """Return a new environment with the run's wrappers and preprocessing, and their statistics frozen."""
+        env = self._make(settings, render_mode)
+        freeze(env, self.latest_statistics())
+        _MADE[id(self), id(env)] = env
+        return env
+
+    def owns(self, env: Any) -> bool:
+        """Whether it is the given environment, or came from `make_one`."""
+        return env is self.given or (id(self), id(env)) in _MADE
 
     def open(self, settings: Settings, count: int, seed: int) -> Envs:
         """Return `count` environments on the backend that the settings name."""
@@ -106,15 +125,34 @@ class Source:
             raise InputError("env_kwargs go with an id. Give your own environment its keywords where you make it.")
         envs = self._open_new(settings, count, seed) if self.given is None else self._open_given(settings)
         copied = facts_of(self.given).normalizers if isinstance(self.given, gymnasium.Env) else ()
-        if lost := envs.facts.normalizers[: len(envs.facts.normalizers) - len(copied)]:
-            warnings.warn(
-                f"The running statistics of {' and '.join(lost)} reach neither evaluation nor a saved agent, which "
-                "will see another task. Leave that out: the agent scales observations and rewards itself.",
-                stacklevel=2,
-            )
+        try:
+            if lost := envs.facts.normalizers[: len(envs.facts.normalizers) - len(copied)]:
+                raise InputError(
+                    f"The running statistics of {' and '.join(lost)} cannot reach evaluation or a saved agent. Leave "
+                    "that out, since the agent scales observations and rewards itself, or use Gymnasium's own wrapper, "
+                    "in a factory or around the whole vector environment."
+                )
+            envs.resume_statistics(self.statistics)
+            self.statistics.update(envs.read_statistics())
+        except BaseException:
+            envs.close()
+            raise
+        envs.statistics = self.statistics
         return envs
 
+    def _make(self, settings: Settings, render_mode: str | None = None) -> Any:
+        if render_mode or settings.pixels:
+            prepare_offscreen_rendering()
+        source = self.detached()
+        if source.env_id is not None:
+            return source._recipe(settings).make(render_mode)
+        if source.factory is None:
+            raise InputError(source.missing)
+        return wrapped(modernized(source.factory()), settings)
+
     def _recipe(self, settings: Settings) -> Recipe:
+        if settings.pixels:
+            prepare_offscreen_rendering()
         return Recipe(find_spec(str(self.env_id)), {**self.keywords, **settings.env_kwargs}, settings, self.raw)
 
     def _open_new(self, settings: Settings, count: int, seed: int) -> Envs:
@@ -122,7 +160,7 @@ class Source:
             return envs
         lives = self.lives_end_returns
         if not settings.workers:
-            return SerialEnvs(functools.partial(self.make_one, settings), count, lives_end_returns=lives)
+            return SerialEnvs(functools.partial(self._make, settings), count, lives_end_returns=lives)
         spec = find_spec(self.env_id) if self.env_id else None
         spec = None if isinstance(spec, TeamSpec) else spec
         make = functools.partial(_make_in_worker, self, settings, spec)
@@ -146,4 +184,16 @@ def _make_in_worker(source: Source, settings: Settings, spec: Any) -> gymnasium.
         if family_of(spec) == "atari":
             atari.register_games()
         gymnasium.registry[spec.id] = spec  # the script that registered it does not run here
-    return source.make_one(settings)
+    return source._make(settings)
+
+
+def _single_forms(env: Any) -> list[Callable[[Any], Any]]:
+    """Return what does to one environment what a vector environment's outer normalisers do, from the inside out."""
+    if type(env) not in _SINGLE_FORMS:
+        return []
+    kind, names = _SINGLE_FORMS[type(env)]
+    return [*_single_forms(env.env), functools.partial(kind, **{name: getattr(env, name) for name in names})]
+
+
+def _rewrapped(source: Source, wrappers: list[Callable[[Any], Any]]) -> Any:
+    return functools.reduce(lambda env, wrap: wrap(env), wrappers, source._make(Settings()))

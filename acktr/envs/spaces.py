@@ -18,13 +18,25 @@ def leaf_spaces(space: Space, role: str = "space", path: tuple[Any, ...] = ()) -
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         return [leaf for key, child in children for leaf in leaf_spaces(child, role, (*path, key))]
+    where = f" under {''.join(f'[{key!r}]' for key in path)}" if path else ""
     if not isinstance(space, _LEAVES):
-        where = f" under {''.join(f'[{key!r}]' for key in path)}" if path else ""
         raise InputError(
             f"The {role} holds {type(space).__name__}{where}, which has no fixed numeric shape for a network. "
             "Use Box, Discrete, MultiDiscrete and MultiBinary, alone or in a Dict or Tuple; a wrapper can convert."
         )
+    if (size := _encoded_size(space)) > _LARGEST_BOX:
+        raise InputError(
+            f"The {role} holds a {type(space).__name__} of {size:,} numbers{where}, and the limit is 2²⁷ "
+            f"({_LARGEST_BOX:,}). Make it smaller in a wrapper."
+        )
     return [space]
+
+
+def _encoded_size(leaf: Any) -> int:
+    """Return the number of its elements, or of its options if those become one-hot."""
+    if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return int(np.sum(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec, dtype=float))
+    return math.prod(leaf.shape)
 
 
 def check_observation_space(space: Space) -> None:
@@ -42,7 +54,7 @@ def check_observation_space(space: Space) -> None:
 def _is_numeric(space: Space) -> bool:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return all(map(_is_numeric, space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces))
-    return isinstance(space, _LEAVES)
+    return isinstance(space, _LEAVES) and _encoded_size(space) <= _LARGEST_BOX
 
 
 def leaves(space: Space, value: Any) -> list[Any]:

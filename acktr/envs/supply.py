@@ -10,6 +10,7 @@ import numpy as np
 from acktr.config.files import resolve_settings
 from acktr.config.settings import Settings, family_of_preset
 from acktr.envs.base import Envs
+from acktr.envs.pixels import prepare_offscreen_rendering
 from acktr.envs.sources import Source
 from acktr.envs.spaces import interchangeable
 from acktr.errors import InputError
@@ -23,6 +24,8 @@ class Supply:
         self._seeds: set[tuple[str, int]] = set()
 
     def default_preset(self, overrides: Mapping[str, Any]) -> str:
+        if overrides.get("pixels"):
+            prepare_offscreen_rendering()  # before the id's module is imported
         return "pixels" if overrides.get("pixels") and self.source.family != "atari" else self.source.family
 
     def preset_once_open(self, preset: str, envs: Envs) -> str:
@@ -72,7 +75,8 @@ class Supply:
         self, env: Any, settings: Settings, observation_space: gymnasium.Space, render_mode: str | None = None
     ) -> Any:
         """Return an environment from another id or factory, with the agent's wrappers."""
-        other, shape = Source.of(env), observation_space.shape or ()
+        other = replace(Source.of(env), statistics=self.source.latest_statistics())
+        shape = observation_space.shape or ()
         if other.family == "atari" and shape[1:] == (84, 84):  # the agent's own environments may have stacked them
             settings = replace(settings, frame_stack=shape[0])
         return other.make_one(settings, render_mode)

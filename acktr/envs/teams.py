@@ -8,7 +8,7 @@ import numpy as np
 
 from acktr.envs.base import Outcome
 from acktr.envs.infos import numbers_in, one_number, success_in
-from acktr.envs.masks import MaskReader
+from acktr.envs.masks import MaskReader, or_waiting
 from acktr.envs.spaces import map_leaves
 from acktr.errors import InputError
 
@@ -61,7 +61,8 @@ class Team:
     def _view(self, agent: Any, observations: Any, infos: Any) -> Outcome:
         if agent not in self.playing:
             return Outcome(self._absent, None)
-        return Outcome(observations[agent], self._masks.find(observations[agent], infos.get(agent, {})))
+        mask = self._masks.find(observations[agent], infos.get(agent, {}))
+        return Outcome(observations[agent], None if mask is None else or_waiting(mask))
 
 
 def _common(space_of: Any, agents: list[Any], role: str, wrapper: str) -> Any:

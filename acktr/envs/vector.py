@@ -10,9 +10,10 @@ from gymnasium.vector import AutoresetMode
 from acktr.envs.base import Envs, Step
 from acktr.envs.infos import info_of, numbers_in, success_in, successes_in
 from acktr.envs.layers import all_have, facts_of, is_envpool, layers, members
-from acktr.envs.masks import MASK_KEY, MaskReader, stack_masks
+from acktr.envs.masks import MASK_KEY, MaskReader, or_waiting, stack_masks
 from acktr.envs.pixels import claim_gl_context
 from acktr.envs.spaces import map_leaves, row, stack
+from acktr.envs.statistics import Statistics, resume, statistics_of
 from acktr.envs.traits import take_over
 from acktr.errors import InputError
 
@@ -86,6 +87,12 @@ class VectorEnvs(Envs):
         rewards = np.array(rewards, float).reshape(self.num_envs)
         return Step(observations, masks, rewards, terminated, truncated, finals, done, valid, infos, successes)
 
+    def read_statistics(self) -> Statistics:
+        return statistics_of([self._env])
+
+    def resume_statistics(self, statistics: Statistics) -> None:
+        resume(self._env, statistics, 1)
+
     def is_ours(self) -> bool:
         return self._claim()
 
@@ -127,6 +134,7 @@ class VectorEnvs(Envs):
             masks = reader.read(self._mask_method(), (self.num_envs,))
         if masks is not None:
             masks[self._resetting] = True  # an action that will be ignored may be anything
+            masks = or_waiting(masks) if _is_supersuit(self._env) else masks
         return masks
 
 

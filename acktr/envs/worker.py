@@ -19,14 +19,15 @@ def serve(connection: Connection) -> None:
     envs = None
     try:
         while True:
-            command, argument = connection.recv()
+            command, arguments = connection.recv()
             try:
                 if envs is None:
-                    sys.path[:], make, options = argument
+                    sys.path[:], finders, make, options = arguments
+                    sys.meta_path += finders
                     envs = SerialEnvs(pickle.loads(make), **options)
                     connection.send(((envs.observation_space, envs.action_space, envs.facts), None))
                 else:
-                    connection.send((getattr(envs, command)(argument), None))
+                    connection.send((getattr(envs, command)(*arguments), None))
             except (EnvError, InputError) as error:
                 connection.send((None, error))
             except Exception as error:

@@ -61,14 +61,10 @@ def _examples(policy: Policy, observations: Any, actions: Any, masks: Any) -> Ex
     size = len(arrays[0])
     if not leading or not size:
         raise InputError("imitate needs a batch of observations, and as many actions.")
-    encoded, masks = policy.actions.encode(actions, size), policy.actions.read_masks(observations, masks, leading)
+    encoded, masks = policy.taken(observations, actions, masks, leading)
     if (where := first_not_finite([*arrays, encoded["reals"]])) is not None:
         raise InputError(f"Demonstration {where[0]} holds NaN or an infinity.")
-    if masks is not None:
-        starts = np.array([columns.start for columns in policy.actions.logit_columns])
-        if not (legal := np.take_along_axis(masks, encoded["choices"] + starts, 1).all(1)).all():
-            raise InputError(f"The action of demonstration {legal.argmin()} is one that its mask forbids.")
-        policy.uses_masks = True
+    policy.uses_masks |= masks is not None
     if any(not moments.count for moments in codec.normalizers.values()):
         codec.observe(arrays, np.ones(size, bool), list)
         for moments in codec.normalizers.values():

@@ -1,28 +1,35 @@
 """Starting from weights that came from elsewhere."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from acktr.errors import InputError
+from acktr.policies.layers import ACTIVATIONS
 from acktr.policies.policy import Policy
 
 _LOGIT_SPREAD = 0.5  # after a restart. Of two options, the likelier then has about 70%.
 _PROBES = 64
 _OLD_COUNT = 10_000  # as many steps as the old task's statistics count for, after a restart
+_MOMENTS = ("count", "mean", "variance")
+_LAYERS = [(name, normalized) for name in (None, *ACTIVATIONS) for normalized in (False, True)]  # add only at the end
 
 
 class AgentWeights(list[np.ndarray]):
-    """An agent's weights. Their meaning depends on its kinds of layer and observation statistics, which ride along."""
+    """All that decides how an agent acts: its networks' weights, its observations' statistics, and a marker.
 
-    layers: str | None = None  # a list that an older release pickled has none
+    The marker's shape tells whether the agent needs masks, and each network's kind of hidden layers. Unlike its
+    values, that outlasts whatever is done to every array, such as averaging.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__(variable.numpy() for variable in policy.variables)
-        self.normalizers = {name: moments.get_state() for name, moments in policy.observations.normalizers.items()}
-        self.layers = _layers(policy)
+        for moments in policy.observations.normalizers.values():
+            self.extend(np.array(moments.get_state()[name], np.float64, ndmin=1) for name in _MOMENTS)
+        trunks = [spec.trunk or spec.joining for spec in policy.specs]
+        kinds = [_LAYERS.index((trunk.activation, trunk.normalize_layers)) for trunk in trunks if trunk]
+        self.append(np.zeros([1 + policy.uses_masks, *(1 + kind for kind in kinds)], np.float32))
 
 
 def check_weights(policy: Policy, weights: Sequence[np.ndarray]) -> None:
@@ -32,41 +39,51 @@ def check_weights(policy: Policy, weights: Sequence[np.ndarray]) -> None:
 
 
 def set_weights(policy: Policy, given: Sequence[Any]) -> None:
-    weights, normalizers = [np.asarray(array) for array in given], policy.observations.normalizers
-    check_weights(policy, weights)
-    if not all(array.dtype.kind in "biuf" and np.isfinite(array).all() for array in weights):
+    """The networks' weights may come alone, and then go with the agent's own statistics."""
+    arrays, count = [np.asarray(array) for array in given], len(policy.variables)
+    check_weights(policy, arrays[:count])
+    if not all(array.dtype.kind in "biuf" and np.isfinite(array).all() for array in arrays):
         raise InputError("The weights hold NaN, an infinity or something that is no number. Nothing was changed.")
-    if isinstance(given, AgentWeights):
-        if _shapes(given.normalizers) != _shapes(AgentWeights(policy).normalizers):
-            raise InputError("These weights come from an agent that standardises its observations differently.")
-        if given.layers not in (None, _layers(policy)):
-            warnings.warn(
-                f"These weights come from hidden layers with {given.layers}, but this agent's have {_layers(policy)}, "
-                "so it will not act or learn as that one did. Give it the same settings, or use ACKTR.load.",
-                stacklevel=5,
-            )
-        for name, state in given.normalizers.items():
-            normalizers[name].set_state(state)
-    elif any(not moments.count for moments in normalizers.values()):
-        warnings.warn(
-            "These weights came without their agent's observation statistics, and this agent has none yet, so it will "
-            "not act as that one did. Pass the very list that get_weights returned, or use ACKTR.load.",
-            stacklevel=5,
+    if arrays[count:]:
+        _set_statistics(policy, arrays[count:-1])
+        _read_marker(policy, arrays[-1].shape)
+    elif any(not moments.count for moments in policy.observations.normalizers.values()):
+        raise InputError(
+            "These weights came without their agent's observation statistics, and this agent has none yet. "
+            "Pass every array that get_weights returned, or use ACKTR.load."
         )
-    policy.weights.write(weights)
+    policy.weights.write(arrays[:count])
 
 
-def _layers(policy: Policy) -> str:
-    """Describe what the weights' shapes do not show of the hidden layers."""
-    return " and ".join(
-        f"activation={trunk.activation}, normalize_layers={trunk.normalize_layers} in the {spec.name} network"
-        for spec in policy.specs
-        if (trunk := spec.trunk or spec.joining)
-    )
+def _set_statistics(policy: Policy, arrays: list[np.ndarray]) -> None:
+    normalizers = policy.observations.normalizers.values()
+    if [array.shape for array in arrays] != [s for each in normalizers for s in ((1,), *[each.mean.shape] * 2)]:
+        raise InputError(
+            "These weights come from an agent that standardises its observations differently. "
+            "Give this one the same normalize_observations and center_pixels, or use ACKTR.load."
+        )
+    for index, moments in enumerate(normalizers):
+        count, mean, variance = (array.astype(np.float64) for array in arrays[3 * index : 3 * index + 3])
+        if count[0] < 0 or (variance < 0).any():
+            raise InputError(
+                "The observations' statistics hold a negative count or variance. To change the networks alone, "
+                f"pass only the first {len(policy.variables)} arrays."
+            )
+        moments.set_state({"count": count[0], "mean": mean, "variance": variance})
 
 
-def _shapes(normalizers: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, tuple[int, ...]]:
-    return {name: state["mean"].shape for name, state in normalizers.items()}
+def _read_marker(policy: Policy, shape: tuple[int, ...]) -> None:
+    named = [(spec.name, trunk) for spec in policy.specs if (trunk := spec.trunk or spec.joining)]
+    if len(shape) != 1 + len(named) or not all(1 <= length <= len(_LAYERS) for length in shape):
+        raise InputError(f"The last array has the shape {shape}. Pass all that get_weights returned, in their shapes.")
+    for (name, trunk), length in zip(named, shape[1:], strict=True):
+        if (theirs := _LAYERS[length - 1]) != (ours := (trunk.activation, trunk.normalize_layers)):
+            had, has = (f"activation={kind[0]}, normalize_layers={kind[1]}" for kind in (theirs, ours))
+            raise InputError(
+                f"These weights come from hidden layers with {had}, but this agent has {has} in the {name} network. "
+                "Give it the same settings, or use ACKTR.load."
+            )
+    policy.uses_masks = shape[0] > 1
 
 
 def made_adaptable(state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

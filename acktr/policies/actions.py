@@ -106,6 +106,36 @@ class ActionCodec:
             parts.append(values.astype(part.space.dtype).reshape(size, *part.space.shape))
         return nest(self.space, parts)
 
+    def check(self, actions: Any, leading: tuple[int, ...], valid: np.ndarray | None = None) -> None:
+        """Refuse what is not an array of members of the space, with the axes `leading`. NaN is left to the caller."""
+        try:
+            arrays = [
+                np.asarray(leaf, float if np.asarray(leaf).dtype == object else None)
+                for leaf in leaves(self.space, actions)
+            ]
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"The actions do not have the structure of {self.space}: {error!r}.") from None
+        for part, array in zip(self.parts, arrays, strict=True):
+            wanted, flat = (*leading, *part.space.shape), (*leading, math.prod(part.space.shape))
+            if _squeezed(array.shape) not in (_squeezed(wanted), _squeezed(flat)) or array.dtype.kind not in "biuf":
+                raise InputError(
+                    f"The actions have shape {array.shape} and type {array.dtype}, but these observations need "
+                    f"numbers of shape {wanted}: one member of {part.space} for each."
+                )
+            values = array.reshape(flat)
+            wrong = _outside(part, values).any(-1) & (True if valid is None else valid.reshape(leading))
+            if wrong.any():
+                first = tuple(np.argwhere(wrong)[0].tolist())
+                raise InputError(
+                    f"actions{list(first)} is {values[first].squeeze().tolist()}, which lies outside its space, "
+                    f"{part.space}. Give the actions as the environment takes them: clipped, and whole if discrete."
+                )
+
+    def forbidden(self, choices: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """Return whether each row of encoded choices has one that its mask forbids."""
+        starts = np.array([columns.start for columns in self.logit_columns])
+        return np.asarray(~np.take_along_axis(masks, choices + starts, 1).all(1))
+
     def encode(self, actions: Any, size: int) -> dict[str, np.ndarray]:
         """Return `size` actions as their choices, their u, and each u's `side`: ±1 if it was clipped, else 0."""
         choices = np.zeros((size, len(self.options)), np.int32)
@@ -128,9 +158,11 @@ class ActionCodec:
     ) -> np.ndarray | None:
         """Return the `given` masks, or else those in the raw observations, as [examples, logits].
 
-        `leading` is the observations' batch axes. Where `valid` is false, everything is legal.
+        `leading` is the observations' batch axes. Where `valid` is false, or if `given` is True, everything is legal.
         """
         reader = self.mask_reader
+        if given is True:
+            return np.ones((math.prod(leading), self.num_logits), bool) if self.options else None
         masks = reader.observed(observations, leading) if given is None else reader.read(given, leading)
         if masks is None:
             return None
@@ -162,6 +194,20 @@ class ActionCodec:
             )
             kl += (np.exp(log_p) * (log_p - log_q)).sum(1).mean()
         return float(kl)
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def _outside(part: Choices | Reals, values: np.ndarray) -> np.ndarray:
+    """Return which elements their leaf cannot hold, rounding errors aside."""
+    if isinstance(part, Choices):
+        return (values < part.start) | (values >= part.start + part.options) | (values != np.floor(values + 0.0))
+    precisions = [float(np.finfo(dtype).eps) for dtype in (values.dtype, part.space.dtype) if dtype.kind == "f"]
+    slack = 1e-6 * part.radius + max(precisions, default=0) * np.abs(np.nan_to_num(values.astype(float)))
+    beyond = (values + slack < part.low) | (values - slack > part.high)
+    return beyond if part.space.dtype.kind == "f" else beyond | (values > np.floor(values + 0.0))
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -28,6 +28,28 @@ def custom_models(network: Any, count: int) -> list[Any]:
         ) from None
 
 
+def copy_frozen(model: Any, clone: Any) -> None:
+    """Give a built clone what no step would teach it: frozen weights, and statistics such as batch normalisation's."""
+    for original, copy in zip(model.weights, clone.weights, strict=True):
+        if not original.trainable:
+            copy.assign(original)
+            copy.trainable = False
+
+
+@contextmanager
+def reading_variables(model: Any) -> Iterator[None]:
+    """Have each Normalization layer read its variables. It uses a copy, which is stale once they have been assigned."""
+    layers = [each for each in model._flatten_layers() if isinstance(each, keras.layers.Normalization) and each.built]
+    copies = [(layer, layer.mean, layer.variance) for layer in layers]
+    try:
+        for layer in layers:
+            layer.finalize_state()
+        yield
+    finally:
+        for layer, mean, variance in copies:  # the new ones may belong to a graph
+            layer.mean, layer.variance = mean, variance
+
+
 @contextmanager
 def seeded_initializers(rng: np.random.Generator) -> Iterator[None]:
     """Keras seeds its initialisers from Python's global generator. Borrow that, and put it back as it was."""

@@ -30,8 +30,11 @@ class Inspection:
 
 
 def encoded_actions(codec: ActionCodec, actions: Any, size: int) -> dict[str, np.ndarray] | None:
-    encoded = None if actions is None else codec.encode(actions, size)
-    if encoded is not None and not np.isfinite(encoded["reals"]).all():
+    if actions is None:
+        return None
+    codec.check(actions, (size,))
+    encoded = codec.encode(actions, size)
+    if not np.isfinite(encoded["reals"]).all():
         raise InputError("An action holds NaN or an infinity.")
     return encoded
 

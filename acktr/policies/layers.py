@@ -13,7 +13,7 @@ from acktr.config.specs import TrunkSpec
 HostPass = Callable[[np.ndarray], np.ndarray]
 _EPSILON = 1e-6
 
-_ACTIVATIONS: dict[str, HostPass] = {
+ACTIVATIONS: dict[str, HostPass] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),  # np.where takes several times as long
@@ -60,7 +60,7 @@ class Activation:
         return getattr(tf.nn, self._name)(inputs)
 
     def on_host(self, weights: Iterator[np.ndarray]) -> HostPass:
-        return _ACTIVATIONS[self._name]
+        return ACTIVATIONS[self._name]
 
 
 class RmsNorm:

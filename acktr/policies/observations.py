@@ -1,7 +1,6 @@
 """From a space's raw observations to a network's inputs: one vector, then any images, channels last."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,7 +45,7 @@ class Part:
         """Return a batch in the encoded layout, not yet standardised."""
         if self.options is not None:
             indices = (values - self.space.start).reshape(len(values), -1).astype(np.intp)
-            if ((indices < 0) | (indices >= self.options)).any():
+            if ((indices < 0) | (indices >= self.options)).any() or (values.dtype.kind == "f" and (values % 1).any()):
                 raise InputError(f"An observation lies outside its space, {self.space}.")
             one_hot = np.zeros((len(values), self.size), np.float32)
             np.put_along_axis(one_hot, indices + np.cumsum(self.options) - self.options, 1, axis=1)
@@ -63,10 +62,9 @@ class Part:
             return self.moments.standardize(arranged)
         encoded = arranged.astype(np.uint8 if self.is_pixels else np.float32, copy=False)
         if self.is_pixels and arranged.dtype != np.uint8 and not _survives_as_bytes(arranged):
-            warnings.warn(
-                f"An image is {arranged.dtype}, with values that {self.space} cannot hold, so the network sees another "
-                "picture. Return whole numbers from 0 to 255, or make the space float32.",
-                stacklevel=1,  # so that it shows once
+            raise InputError(
+                f"An image is {arranged.dtype}, with values that {self.space} cannot hold, so the network would see "
+                "another picture. Return whole numbers from 0 to 255, or make the space float32."
             )
         return encoded
 

@@ -1,9 +1,10 @@
 """An agent's networks, with the encodings on either side of them."""
 
-import warnings
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -14,7 +15,7 @@ from acktr.envs.spaces import first_not_finite, row
 from acktr.errors import InputError
 from acktr.policies.actions import ActionCodec
 from acktr.policies.centering import PixelScaling
-from acktr.policies.custom import custom_models, seeded_initializers
+from acktr.policies.custom import copy_frozen, custom_models, seeded_initializers
 from acktr.policies.inference import Frozen, Inference, inference_for, input_specs
 from acktr.policies.layers import hidden_layers
 from acktr.policies.network import Network
@@ -52,15 +53,17 @@ class Policy:
             self.custom_models = [] if custom is None else custom_models(custom, len(blueprints))
             for blueprint in blueprints:
                 self._add(blueprint, rng)
+        for clone in self.custom_models[1:] if isinstance(custom, keras.Layer) else ():
+            copy_frozen(custom, clone)
         self.variables = [variable for network in self.networks for variable in network.variables]
-        if len({id(variable) for variable in self.variables}) < len(self.variables):
+        trainable = [id(variable) for variable in self.variables if variable.trainable]
+        if len(set(trainable)) < len(trainable):
             raise InputError(
                 "The actor and the critic share weights. Make a new model in each call, or set shared_trunk."
             )
         self.weights = Weights(self.variables)
         self.state_size = sum(network.state_size for network in self.networks)
         self.uses_masks = False  # whether it has been trained with action masks
-        self._warned_of_masks = False
         self.sync()
 
     def sync(self) -> None:
@@ -123,14 +126,7 @@ class Policy:
             raise InputError(f"The observations have the leading axes {leading}. Give one, or a batch along one axis.")
         if first_not_finite(arrays) is not None:
             raise InputError("The observation holds NaN or an infinity.")
-        mask = self.actions.read_masks(observation, mask, leading)
-        if mask is None and self.uses_masks and not self._warned_of_masks:
-            self._warned_of_masks = True
-            warnings.warn(
-                "This agent was trained with action masks and got none, so it may choose illegal actions. "
-                "Pass action_mask=, which is often info['action_mask'].",
-                stacklevel=4,
-            )
+        mask = self._read_masks(observation, mask, leading, None, "action_mask")
         if state is None or not self.state_size:
             state = self.initial_state(size)
         elif np.shape(state) != (size, self.state_size):
@@ -139,6 +135,29 @@ class Policy:
             kept = True if episode_start is None else ~np.reshape(episode_start, (-1, 1)).astype(bool)
             state = np.asarray(state, np.float32) * kept
         return Query(self.observations.encode(arrays), state, mask, bool(leading))
+
+    def taken(
+        self, observations: Any, actions: Any, masks: Any, leading: tuple[int, ...], valid: np.ndarray | None = None
+    ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+        """Check and encode actions to learn from, and their masks. `leading` is [examples], or a `Batch`'s [T, N]."""
+        self.actions.check(actions, leading, valid)
+        encoded = self.actions.encode(actions, math.prod(leading))
+        masks = self._read_masks(observations, masks, leading, valid, "action_masks" if leading[1:] else "action_mask")
+        if masks is not None and (forbidden := self.actions.forbidden(encoded["choices"], masks)).any():
+            first = np.argwhere(forbidden.reshape(leading))[0].tolist()
+            raise InputError(f"actions{first} is one that its mask forbids. Give the mask under which it was chosen.")
+        return encoded, masks
+
+    def _read_masks(
+        self, observations: Any, given: Any, leading: tuple[int, ...], valid: np.ndarray | None, keyword: str
+    ) -> np.ndarray | None:
+        masks = self.actions.read_masks(observations, given, leading, valid)
+        if masks is None and self.uses_masks:
+            raise InputError(
+                "This agent was trained with action masks, so it never learnt to avoid illegal actions. Pass "
+                f"{keyword}=, which is often info['action_mask'], or {keyword}=True to allow every action."
+            )
+        return masks
 
     def _add(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         codec, spec = self.observations, blueprint.spec

@@ -12,6 +12,7 @@ from acktr.config.specs import NetworkSpec
 from acktr.envs.spaces import nest
 from acktr.errors import InputError
 from acktr.policies.centering import PixelScaling
+from acktr.policies.custom import reading_variables
 from acktr.policies.differences import differentiate_by_differences
 from acktr.policies.layers import Layer, hidden_layers, orthogonal
 from acktr.policies.observations import ObservationCodec
@@ -135,7 +136,8 @@ class CustomTrunk:
         tensors = [next(images) if part.is_image else tf.reshape(next(vectors), [-1, *part.shape]) for part in parts]
         try:
             # Never in training mode: the policy that is updated must be the one that acted.
-            features = self.layers[0](nest(self._codec.space, tensors), training=False)
+            with reading_variables(self.layers[0]):
+                features = self.layers[0](nest(self._codec.space, tensors), training=False)
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
             shapes = nest(self._codec.space, [str(part.shape) for part in parts])
             raise InputError(

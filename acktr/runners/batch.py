@@ -88,7 +88,7 @@ class Batch:
     terminated: np.ndarray
     truncated: np.ndarray
     next_observations: Any = None  # a Runner leaves these out, and gives `estimates`
-    action_masks: np.ndarray | None = None
+    action_masks: Any = None  # True allows every action
     valid: np.ndarray | None = None  # False for what is no transition, such as padding or a reset step
     initial_state: np.ndarray | None = None  # [N, ...]: the recurrent state before the first step
     episode_steps: np.ndarray | None = None  # how many its episode had before each step; for `critic_extra_inputs`

@@ -1,7 +1,6 @@
 """Playing whole episodes with a fixed policy."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,8 +14,9 @@ from acktr.envs.legacy import modernized
 from acktr.envs.serial import SerialEnvs
 from acktr.envs.sources import is_factory
 from acktr.envs.spaces import interchangeable, nest
+from acktr.envs.statistics import frozen
 from acktr.envs.vector import VectorEnvs
-from acktr.errors import EnvError
+from acktr.errors import EnvError, InputError
 from acktr.protocols import Agent
 
 MAX_STEPS = 27_000  # half an hour of an Atari game
@@ -74,6 +74,7 @@ def evaluate(
     """Play on `agent.make_env()`, or on `env`, and leave the agent exactly as it was.
 
     `env` is an environment, single or vector, used as it is, or an id or a factory, which gets the agent's wrappers.
+    Its NormalizeObservation and NormalizeReward have the agent's statistics meanwhile, frozen.
     Episode i has the seed `seed + i`. `on_step` is called with the environment before each action. In a PettingZoo
     environment, an episode's return is the mean over its agents.
     """
@@ -81,14 +82,25 @@ def evaluate(
     seed = parse_count("seed", seed, 0)
     rng, pick = None if deterministic else np.random.default_rng(seed), InfoPicker(agent.settings.info_keys)
     results: list[_Result] = []
-    with _opened(agent, env) as (made, envs):
+    with _opened(agent, env) as (made, envs), frozen(made, agent.supply.source.latest_statistics()):
         if not interchangeable(envs.action_space, ours := agent.policy.actions.space, with_bounds=True):
-            warnings.warn(f"The agent acts in {ours}, but this environment takes {envs.action_space}.", stacklevel=2)
+            raise InputError(
+                f"The agent acts in {ours}, but this environment takes {envs.action_space}. "
+                "Convert its actions in a wrapper, such as RescaleAction."
+            )
         watch = None if on_step is None else lambda: on_step(made)
+        # The agent's own environment may give masks only now and then.
+        lacks_masks = agent.policy.uses_masks and not agent.supply.source.owns(made)
         while len(results) < episodes:
-            played = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
+            played, had_masks = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
             played = [result._replace(info=pick(result.info)) for result in played]
+            lacks_masks &= not had_masks
             results += [_of_team(played)] if envs.facts.seats > 1 else played
+    if lacks_masks:
+        raise InputError(
+            "This agent was trained with action masks, and the environment gave none. Have it give "
+            "info['action_mask'], with all ones to allow every action."
+        )
     return Evaluation(*zip(*results[:episodes], strict=True))
 
 
@@ -110,8 +122,11 @@ def _opened(agent: Agent, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEn
 
 def _play(
     policy: Any, envs: SerialEnvs | VectorEnvs, seed: int, max_steps: int, rng: Any, watch: Callable[[], None] | None
-) -> list[_Result]:
-    """Return the first episode of each environment or agent. Later ones would favour those that are short."""
+) -> tuple[list[_Result], bool]:
+    """Return the first episode of each environment or agent, and whether any step had a mask.
+
+    Later episodes would favour those that are short.
+    """
     observations, masks = envs.reset(seed)
     size, state, starts, masked = envs.num_envs, None, None, False
     totals, lengths, playing = np.zeros(size), np.zeros(size, int), np.ones(size, bool)
@@ -121,10 +136,10 @@ def _play(
         if watch is not None:
             watch()
         masked |= masks is not None
-        if masks is None and masked:  # a step with no mask allows everything, and is no cause for a warning
-            masks = np.ones((size, policy.actions.num_logits), bool)
         arrays, _ = policy.observations.split(observations)  # as in training, where [x] passes for x
-        actions, state = policy.decide(nest(policy.observations.space, arrays), state, starts, masks, rng)
+        actions, state = policy.decide(
+            nest(policy.observations.space, arrays), state, starts, True if masks is None else masks, rng
+        )
         step = envs.step(actions)
         counted = playing if step.valid is None else playing & step.valid
         totals, lengths = totals + np.where(counted, step.rewards, 0), lengths + counted
@@ -142,7 +157,7 @@ def _play(
     return [
         _Result(float(totals[row]), int(lengths[row]), bool(playing[row]), dict(infos[row]), once.get(row))
         for row in rows
-    ]
+    ], masked
 
 
 def _of_team(agents: list[_Result]) -> _Result:

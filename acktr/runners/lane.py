@@ -79,14 +79,15 @@ class Lane:
     def _take(self, observations: Any, masks: np.ndarray | None, rewards: np.ndarray | None = None) -> None:
         """Check what came back, before anything is learnt from it."""
         arrays, _ = self._policy.observations.split(observations)
-        if not self._arrays:
-            # The first ones set the buffers' dtypes, and whole numbers may be followed by fractions.
-            parts = self._policy.observations.parts
-            arrays = [a.astype(np.result_type(a, p.space.dtype)) for a, p in zip(arrays, parts, strict=True)]
+        # A batch's first ones set its buffers' dtypes, and whole numbers may be followed by fractions.
+        parts = self._policy.observations.parts
+        arrays = [a.astype(np.result_type(a, p.space.dtype), copy=False) for a, p in zip(arrays, parts, strict=True)]
         for what, checked in (("an observation", arrays), ("a reward", [] if rewards is None else [rewards])):
             if (where := first_not_finite(checked)) is not None:
                 raise EnvError(f"environment {where[0]} returned {what} that is NaN or infinite.")
         self._arrays = arrays
+        if masks is None and self._policy.uses_masks:  # a step with no mask allows everything
+            masks = np.ones(self._policy.actions.num_logits, bool)
         self._masks = None if masks is None else self._policy.actions.check_masks(masks, self._envs.num_envs)
 
     def _final(self, t: int, step: Step) -> Final:

@@ -10,6 +10,7 @@ import gymnasium
 import imageio_ffmpeg
 import numpy as np
 
+from acktr.envs.pixels import prepare_offscreen_rendering
 from acktr.errors import InputError, RunError
 
 _ENCODINGS = {
@@ -47,6 +48,7 @@ class VideoWriter:
             raise self._failure() from None
 
     def __enter__(self) -> "VideoWriter":
+        prepare_offscreen_rendering()  # before the agent, and with it the environment's package, is loaded
         self._messages = tempfile.TemporaryFile()
         return self
 

@@ -3,13 +3,15 @@
 import functools
 import json
 import pickle
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import keras
 import numpy as np
 
+from acktr.compute.state import prefixed, section
 from acktr.config.keywords import from_plain, to_plain
 from acktr.envs.sources import Source
 from acktr.errors import CheckpointError
@@ -23,18 +25,25 @@ _TRUST = "If you trust the file, pass allow_pickle=True (--allow-pickle)"
 
 def describe_env(source: Source) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the JSON and the arrays that stand for the environment."""
-    source = source.detached()
+    arrays, source = prefixed("wrappers", source.latest_statistics()), source.detached()
     if source.env_id is not None:
-        return {"id": source.env_id, "keywords": to_plain(source.keywords), "raw": source.raw}, {}
-    return {"id": None}, {} if source.factory is None else _pickled("env", source.factory)
+        return {"id": source.env_id, "keywords": to_plain(source.keywords), "raw": source.raw}, arrays
+    return {"id": None}, arrays | ({} if source.factory is None else _pickled("env", source.factory))
 
 
 def restore_env(described: Mapping[str, Any], arrays: Mapping[str, np.ndarray], allow_pickle: bool) -> Source:
     if described["id"] is not None:
-        return Source(str(described["id"]), dict(from_plain(described["keywords"])), raw=bool(described["raw"]))
-    if "pickle/env" not in arrays:
-        return Source(missing="This agent was saved without its environment. Pass env= to ACKTR.load.")
-    return Source(factory=_StoredFactory(arrays["pickle/env"].tobytes(), allow_pickle))
+        source = Source(str(described["id"]), dict(from_plain(described["keywords"])), raw=bool(described["raw"]))
+    elif "pickle/env" in arrays:
+        source = Source(factory=_StoredFactory(arrays["pickle/env"].tobytes(), allow_pickle))
+    else:
+        source = Source(missing="This agent was saved without its environment. Pass env= to ACKTR.load.")
+    return with_saved_statistics(source, arrays)
+
+
+def with_saved_statistics(source: Source, arrays: Mapping[str, np.ndarray]) -> Source:
+    """Return the source with what the saved agent's wrappers had learnt."""
+    return replace(source, statistics=section("wrappers", arrays))
 
 
 class _StoredFactory:
@@ -63,12 +72,14 @@ def describe_network(models: list[Any], factory: Any) -> tuple[dict[str, Any] | 
         configs = json.loads(json.dumps([keras.saving.serialize_keras_object(model) for model in models]))
     except (TypeError, ValueError, NotImplementedError):
         configs = None
+    # A config tells which layers are frozen, but not which single weights.
+    frozen = [[index for index, weight in enumerate(model.weights) if not weight.trainable] for model in models]
     if configs is not None and _is_plain(configs):
-        return {"keras": configs}, {}
+        return {"keras": configs, "frozen": frozen}, {}
     if factory is None and configs is not None:
         # Keras's own pickling finds classes by name, which fails for those of a script that is not there.
         classes = {type(layer).__name__: type(layer) for model in models for layer in _all_layers(model)}
-        factory = functools.partial(_rebuild, configs[0], classes)
+        factory = functools.partial(_rebuild, configs[0], classes, frozen[0])
     return {"keras": None}, {} if factory is None else _pickled("network", factory)
 
 
@@ -79,8 +90,8 @@ def restore_network(described: Mapping[str, Any] | None, arrays: Mapping[str, np
     if described["keras"] is not None:
         if not _is_plain(described["keras"]):
             raise CheckpointError("The saved network names something other than Keras's own layers. It was not built.")
-        configs = iter(described["keras"])
-        return lambda: keras.saving.deserialize_keras_object(next(configs), safe_mode=True)
+        configs, frozen = iter(described["keras"]), iter(described.get("frozen", ()))
+        return lambda: _freeze(keras.saving.deserialize_keras_object(next(configs), safe_mode=True), next(frozen, ()))
     if "pickle/network" not in arrays:
         raise CheckpointError("This agent's network could not be saved. Pass network= to ACKTR.load.")
     if not allow_pickle:
@@ -100,9 +111,15 @@ def _all_layers(layer: Any) -> list[Any]:
     return [layer, *(inner for child in getattr(layer, "layers", []) for inner in _all_layers(child))]
 
 
-def _rebuild(config: dict[str, Any], classes: dict[str, type]) -> Any:
+def _rebuild(config: dict[str, Any], classes: dict[str, type], frozen: Collection[int] = ()) -> Any:
     own = {name: kind for name, kind in classes.items() if not kind.__module__.startswith("keras.")}
-    return keras.saving.deserialize_keras_object(config, custom_objects=own, safe_mode=False)
+    return _freeze(keras.saving.deserialize_keras_object(config, custom_objects=own, safe_mode=False), frozen)
+
+
+def _freeze(model: Any, frozen: Collection[int]) -> Any:
+    for index, weight in enumerate(model.weights):
+        weight.trainable = weight.trainable and index not in frozen
+    return model
 
 
 def _is_plain(config: Any) -> bool:

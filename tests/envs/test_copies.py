@@ -80,20 +80,6 @@ def test_an_environment_that_can_no_longer_be_pickled_is_copied_as_given_unless_
 
 
 @pytest.mark.parametrize(
-    ("make", "settings"),
-    [
-        (lambda: "CartPole-v1", Settings(wrappers=("NormalizeObservation",))),
-        (Counter, Settings(wrappers=("NormalizeObservation",))),
-        (lambda: lambda: wrappers.NormalizeObservation(Counter()), Settings(workers=1)),
-        (lambda: wrappers.vector.NormalizeObservation(gymnasium.make_vec("CartPole-v1", 1)), Settings()),
-    ],
-)
-def test_statistics_that_cannot_be_kept_get_a_warning_that_names_the_wrapper(make, settings):
-    with pytest.warns(UserWarning, match="statistics of NormalizeObservation reach neither"):
-        Source.of(make()).open(settings, 1, 0).close()
-
-
-@pytest.mark.parametrize(
     "make",
     [
         lambda: gymnasium.make_vec("ale_py:ALE/Pong-v5", 2, stack_num=2, img_height=20, img_width=20),

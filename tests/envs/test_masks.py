@@ -1,6 +1,5 @@
 """Masks mean what they mean to Gymnasium's `sample(mask=)`."""
 
-import warnings
 
 import gymnasium
 import numpy as np
@@ -137,13 +136,26 @@ def test_the_newest_of_stacked_masks_counts():
     assert batch.action_masks[-1, range(5), agent.predict(observations)[0]].all()
 
 
-def test_predicting_without_the_mask_warns_once():
-    agent = ACKTR(Masked, num_envs=2).learn(1)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        evaluate(agent, 2)
-        assert not caught
-        agent.predict(np.zeros(1)), agent.predict(np.zeros(1))
-    assert ["trained with action masks" in str(warning.message) for warning in caught] == [True]
+def test_an_agent_that_was_trained_with_masks_demands_them():
+    taxi = next(name for name in gymnasium.registry if name.startswith("Taxi"))
+    agent, copy = ACKTR(taxi, num_envs=2, rollout_steps=4).learn(1), ACKTR(taxi, num_envs=2)
+    copy.set_weights([array.copy() for array in agent.get_weights()])
+    for call in (agent.predict, copy.predict, agent.inspect, lambda seen: agent.imitate([seen], [0])):
+        with pytest.raises(InputError, match="action_mask=True to allow every action"):
+            call(7)
+    free = agent.inspect([7, 8], action_mask=True).probabilities
+    np.testing.assert_array_equal(free, agent.inspect([7, 8], action_mask=np.ones(6)).probabilities)
+
+    class Unmasked(gymnasium.Wrapper):
+        def reset(self, **options):
+            return self.env.reset(**options)[0], {}
+
+        def step(self, action):
+            return *self.env.step(action)[:4], {}
+
+    assert evaluate(agent, 1, max_steps=3).lengths == (3,)
+    with pytest.raises(InputError, match="the environment gave none"):
+        evaluate(agent, 1, max_steps=3, env=Unmasked(gymnasium.make(taxi)))
 
 
 def test_a_dict_of_masks_goes_by_key_in_training_and_evaluation():

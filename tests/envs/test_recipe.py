@@ -201,3 +201,11 @@ def test_a_recurrent_agent_forgets_at_a_lost_life_in_evaluation_too(monkeypatch)
     evaluate(agent, 1, max_steps=350, on_step=lambda env: lives.append(env.unwrapped.ale.lives()))
     assert any(cleared)
     assert cleared[1:] == (np.diff(lives) < 0).tolist()
+
+
+def test_a_misspelt_truth_value_and_another_action_space_are_refused():
+    with pytest.raises(InputError, match="is_slippery is true or false, but gets 'flase'"):
+        ACKTR("FrozenLake-v1", env_kwargs={"is_slippery": "flase"})
+    agent = ACKTR("Pendulum-v1", wrappers=["RescaleAction(-1, 1)"], num_envs=1)
+    with pytest.raises(InputError, match="but this environment takes Box"):
+        evaluate(agent, 1, env=gymnasium.make("Pendulum-v1"))

@@ -69,3 +69,25 @@ def test_other_vectors_and_vectors_of_rewards_are_refused():
     assert rewarding(1).runner.collect(3).episodes == ((6, 3),)
     with pytest.raises(EnvError, match="must be one number"):
         rewarding(2).runner.collect(3)
+
+
+def test_an_environment_with_no_possible_agents_is_refused_by_name():
+    env = Relay()
+    del env.possible_agents
+    for given in (env, lambda: env):
+        with pytest.raises(InputError, match="Relay has no possible_agents"):
+            ACKTR(given)
+
+
+def test_a_player_with_no_legal_action_waits_and_keeps_its_rewards():
+    class Waiting(Relay):
+        def step(self, actions):
+            *rest, infos = super().step(actions)
+            return *rest, {agent: info | {"action_mask": np.int8([agent > 0] * 3)} for agent, info in infos.items()}
+
+    agent = ACKTR(Waiting, num_envs=1, rollout_steps=8).learn(24)
+    batch = agent.runner.collect(8)
+    assert batch.action_masks[1::4, 0].tolist() == [[True, False, False]] * 2
+    assert batch.valid[1::4, 0].all()
+    assert batch.rewards[1::4, 0].tolist() == [1, 1]
+    assert evaluate(agent, 1).lengths == (2,)

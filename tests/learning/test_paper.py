@@ -17,6 +17,11 @@ from common.dense import flat
 SMALL = {"num_envs": 2, "rollout_steps": 12, "critic_steps": 3, "critic_cold_steps": 2, "hidden_sizes": [8]}
 
 
+def weights_of(agent):
+    """Without the statistics and the marker that follow them."""
+    return agent.get_weights()[: len(agent.policy.variables)]
+
+
 def short_pendulum():
     return gymnasium.make("Pendulum-v1", max_episode_steps=5)
 
@@ -73,7 +78,7 @@ def test_the_papers_critic_sees_two_observations_the_policy_and_the_episodes_ste
     with ACKTR(short_pendulum, preset="paper-mujoco", initial_log_std=-1, **SMALL) as agent:
         agent.policy.observations.observe([np.random.default_rng(0).normal(size=(9, 2, 3))], np.ones(9, bool), list)
         batch = agent.runner.collect()
-    kernel, bias, mean_kernel, mean_bias, _, critic_kernel, critic_bias, value_kernel, value_bias = agent.get_weights()
+    kernel, bias, mean_kernel, mean_bias, _, critic_kernel, critic_bias, value_kernel, value_bias = weights_of(agent)
     for weights, norm in [(kernel, 1), (mean_kernel, 0.1), (critic_kernel, 1), (value_kernel, 1)]:
         np.testing.assert_allclose(np.linalg.norm(weights, axis=0), norm, rtol=1e-5)
     np.testing.assert_array_equal(batch.observations[1:5, :, 0], batch.observations[:4, :, 1])
@@ -107,14 +112,12 @@ def test_the_critics_target(target, returns):
 def test_the_critics_penalty_shrinks_its_kernel_alone():
     cold = {"critic_cold_steps": 1, "critic_steps": 1, "critic_learning_rate": 0.1, "value_gain": 1, "hidden_sizes": []}
     free, penalised = (from_spaces(critic_l2=l2, **cold) for l2 in (0, 0.5))
-    *_, kernel, _ = free.get_weights()
+    *_, kernel, _ = weights_of(free)
     for agent in (free, penalised):
         agent.update(one_episode([1, 2, 4]))
-    *others, with_penalty, bias = penalised.get_weights()
-    np.testing.assert_allclose(with_penalty, free.get_weights()[-2] - 0.1 * 0.5 * kernel, atol=1e-6)
-    np.testing.assert_allclose(
-        flat([*others, bias]), flat([*free.get_weights()[:-2], free.get_weights()[-1]]), atol=1e-6
-    )
+    *others, with_penalty, bias = weights_of(penalised)
+    np.testing.assert_allclose(with_penalty, weights_of(free)[-2] - 0.1 * 0.5 * kernel, atol=1e-6)
+    np.testing.assert_allclose(flat([*others, bias]), flat([*weights_of(free)[:-2], weights_of(free)[-1]]), atol=1e-6)
 
 
 def test_kfac_for_the_actor_alone():

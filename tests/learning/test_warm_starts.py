@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -40,10 +38,10 @@ def test_a_restart_keeps_the_skill_explores_again_and_learns_the_opposite(traine
 
 def test_set_weights_makes_an_agent_act_as_the_other(trained):
     agent = ACKTR(task, seed=5, **SMALL)
-    with pytest.warns(UserWarning, match="without their agent's observation statistics"):
-        agent.set_weights(list(trained.get_weights()))
-    with warnings.catch_warnings(action="error"):
-        agent.set_weights(trained.get_weights())
+    with pytest.raises(InputError, match="without their agent's observation statistics"):
+        agent.set_weights(trained.get_weights()[:-4])
+    agent.set_weights([(np.array(array.tolist()) + array.copy()) / 2 for array in trained.get_weights()])
+    agent.set_weights(trained.get_weights()[:-4])
     np.testing.assert_equal(agent.predict(CUES, deterministic=True), trained.predict(CUES, deterministic=True))
     for wrong, message in [(trained.get_weights()[1:], "shapes"), ([w * np.nan for w in agent.get_weights()], "NaN")]:
         with pytest.raises(InputError, match=message):
@@ -59,12 +57,12 @@ def test_set_weights_makes_an_agent_act_as_the_other(trained):
         ({"critic_normalize_layers": False}, "normalize_layers=False in the critic"),
     ],
 )
-def test_weights_of_the_same_shapes_from_other_layers_get_a_warning(trained, other, named):
+def test_weights_of_the_same_shapes_from_other_layers_are_refused(trained, other, named):
     agent = ACKTR(task, **SMALL, **other)
-    with pytest.warns(UserWarning, match=f"but this agent's have .*{named}") as caught:
-        agent.set_weights(trained.get_weights())
-    assert caught[0].filename == __file__
-    np.testing.assert_array_equal(flat(agent.get_weights()), flat(trained.get_weights()))
+    before = agent.get_weights()
+    with pytest.raises(InputError, match=f"but this agent has .*{named}"):
+        agent.set_weights([array.copy() for array in trained.get_weights()])
+    np.testing.assert_array_equal(flat(agent.get_weights()), flat(before))
 
 
 def test_a_clone_repeats_the_demonstrations_and_training_eases_in(tmp_path):
@@ -86,7 +84,9 @@ def test_a_squashed_policy_is_cloned_too():
     [
         (CUES, [0], None, "actions have shape"),
         (CUES * np.nan, [0, 1], None, "Demonstration 0 holds NaN"),
-        (CUES, [0, 1], [[1, 1], [1, 0]], "demonstration 1 is one that its mask forbids"),
+        (CUES, [0, 1], [[1, 1], [1, 0]], r"actions\[1\] is one that its mask forbids"),
+        (CUES, [0, 0.5], None, r"actions\[1\] is 0.5"),
+        (CUES, [2, 0], None, r"actions\[0\] is 2"),
     ],
 )
 def test_wrong_demonstrations_change_nothing(observations, actions, masks, message):
@@ -95,3 +95,21 @@ def test_wrong_demonstrations_change_nothing(observations, actions, masks, messa
     with pytest.raises(InputError, match=message):
         agent.imitate(observations, actions, action_mask=masks)
     np.testing.assert_equal(agent._learner.get_state(), before)
+
+
+@pytest.mark.parametrize("method", ["imitate", "inspect"])
+@pytest.mark.parametrize(
+    ("actions", "message"),
+    [
+        (np.zeros((3, 2)), r"shape \(3, 2\).*shape \(2, 3\)"),
+        (np.zeros(6), r"shape \(6,\)"),
+        ([[0, 0, 0], [0, 1.01, 0]], r"actions\[1\] is \[0.0, 1.01, 0.0\]"),
+        ([[0, -np.inf, 0], [0, 0, 0]], r"actions\[0\]"),
+        ([[0, 0, 0], [0, 0]], "structure"),
+    ],
+)
+def test_actions_that_are_not_of_the_space_are_refused(method, actions, message):
+    agent = ACKTR(observation_space=spaces.Box(0, 200, (1,)), action_space=spaces.Box(-1, 1, (3,)))
+    with pytest.raises(InputError, match=message):
+        getattr(agent, method)(CUES, actions)
+    assert np.isfinite(agent.inspect(CUES, np.full((2, 3), 1 + 1e-9)).log_probs).all()

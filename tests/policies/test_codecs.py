@@ -147,12 +147,12 @@ def test_an_unreadable_key_is_named_with_the_wrapper_that_drops_it():
         ObservationCodec(space, True)
 
 
-def test_an_image_that_does_not_fit_its_bytes_gets_a_warning():
+def test_an_image_that_does_not_fit_its_bytes_is_refused():
     codec = ObservationCodec(spaces.Box(0, 255, (8, 8, 1), np.uint8), True)
     with warnings.catch_warnings(action="error"):
         codec.encode([np.ones((1, 8, 8, 1))]), codec.encode([np.full((1, 8, 8, 1), 200.5)])
     for value in (0.5, -3, 1000):
-        with pytest.warns(UserWarning, match="sees another picture"):
+        with pytest.raises(InputError, match="see another picture"):
             codec.encode([np.full((1, 8, 8, 1), value)])
 
 
@@ -162,3 +162,10 @@ def test_spaces_that_differ_in_meaning_are_not_interchangeable():
     assert not interchangeable(spaces.Dict([a, b]), spaces.Dict([b, a]), with_bounds=True)
     assert not interchangeable(spaces.Box(0, 1e-9), spaces.Box(0, 5e-9), with_bounds=True)
     assert not interchangeable(spaces.Discrete(200_000), spaces.Discrete(200_001), with_bounds=False)
+
+
+def test_a_space_that_is_too_large_is_refused_before_anything_is_built():
+    huge, small = spaces.Box(0, 1, (2**27 + 1,), np.uint8), spaces.Discrete(2)
+    for seen, taken in [(huge, small), (small, huge), (small, spaces.Discrete(10**12))]:
+        with pytest.raises(InputError, match="the limit is 2²⁷"):
+            ACKTR(observation_space=seen, action_space=taken)

@@ -155,9 +155,9 @@ def test_the_kept_maps_change_a_natural_step_only_by_rounding():
     for keep in (False, True):
         with agent_on(pixels(4, 84, 84), center_pixels=True, cold_steps=1, cold_learning_rate=0, **settings) as agent:
             agent.update(agent.runner.collect())
-            before = agent.get_weights()
+            before = agent.get_weights()[: len(agent.policy.variables)]
             agent.update(agent.runner.collect(keep_forward_pass=keep))
-            moves.append([after - start for after, start in zip(agent.get_weights(), before, strict=True)])
+            moves.append([after - start for after, start in zip(agent.get_weights(), before, strict=False)])
     for found, expected in zip(*moves, strict=True):
         assert np.abs(expected).max() > 0
         np.testing.assert_allclose(found, expected, atol=0.01 * np.abs(expected).max())

@@ -3,6 +3,7 @@
 import threading
 from itertools import chain
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from acktr import ACKTR
 from acktr.envs import atari
 from acktr.errors import EnvError
 from common.dense import flat
+from common.toy_envs import Counter
 
 SMALL = {"num_envs": 3, "conv_filters": "4,4,4", "hidden_sizes": "16", "micro_batches": 1}
 
@@ -86,3 +88,10 @@ def test_when_a_lane_fails_no_thread_is_left_and_all_games_start_again(agent_wit
             agent.runner.collect(5)
         assert "acktr-lane" not in {thread.name for thread in threading.enumerate()}
         assert not agent.runner.collect(1).episode_steps.any()
+
+
+def test_whole_numbers_at_a_batchs_start_do_not_cut_the_fractions_after_them():
+    space = gymnasium.spaces.Box(0, 9, (1,))
+    env = gymnasium.wrappers.TransformObservation(Counter(), lambda x: x / 2 if x[0] else np.array([0]), space)
+    runner = ACKTR(env).runner
+    assert [runner.collect(3).observations.ravel().tolist() for _ in range(2)] == [[0, 0.5, 1]] * 2
