@@ -58,6 +58,6 @@ def for_saved_agent(
             supply = Supply(recipes.restore_env(saved.env, saved.arrays, allow_pickle))
         settings = replace(own, **overrides)
     else:
-        supply = Supply(Source.of(env))
+        supply = Supply(recipes.with_saved_statistics(Source.of(env), saved.arrays))
         settings = supply.moved_settings(vars(own), overrides, env == saved.env["id"])
     return supply, Opening(settings, (saved.observation_space, saved.action_space), asked)
