@@ -4,7 +4,6 @@ Keras weighs each value of a loss by its reduction, mask, sample weight and loss
 derivative of the total by the value, which is taken from the graph and so cannot disagree with the gradient.
 """
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,6 +48,10 @@ class WatchedLosses:
         self._terms: list[Term] | None = None
         self._pieces: Any = 1.0
         self.copies = keras.tree.map_structure(self._watched, given)
+        # For a model that calls `self.loss`: a function must stay one, since it does not reduce its values.
+        self.as_given = keras.tree.map_structure(
+            lambda loss, copy: copy if isinstance(loss, losses.Loss) else loss, given, self.copies
+        )
 
     @contextmanager
     def noting(self, pieces: tf.Tensor) -> Iterator[list[Term]]:
@@ -61,7 +64,7 @@ class WatchedLosses:
 
     def distributions(self, terms: list[Term], total: tf.Tensor, examples: int) -> list[kfac.Distribution]:
         if self._unknown or not terms:
-            what = f"the loss {self._unknown[0]!r}" if self._unknown else "a model without a compiled loss"
+            what = f"the loss {self._unknown[0]!r}" if self._unknown else "a model that computes no compiled loss"
             raise ValueError(f"The curvature of {what} is not known. Pass distribution= to KfacModel.")
         slopes = tf.gradients(total, [term.values for term in terms], unconnected_gradients="zero")
         weights = [examples * tf.abs(tf.ensure_shape(s, t.values.shape)) for s, t in zip(slopes, terms, strict=True)]
@@ -76,7 +79,8 @@ class WatchedLosses:
         if not any(isinstance(loss, kind) for kind in _RULES):
             self._unknown.append(given)
             return given
-        watched: Any = copy.copy(loss)
+        watched: Any = object.__new__(type(loss))  # copy.copy would save and load it, which needs a registered class
+        vars(watched).update(vars(loss))
 
         def call(targets: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
             values = loss.call(targets, predictions)

@@ -1,34 +1,39 @@
 """Training a Keras model with K-FAC through `fit`."""
 
 import itertools
-import numbers
-import warnings
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import keras
-import numpy as np
 import tensorflow as tf
 
 from acktr import kfac
 from acktr.compute.batching import count_examples
 from acktr.compute.compiled import Compiled
+from acktr.compute.variables import check_backend
+from acktr.errors import InputError
 from acktr.keras_losses import WatchedLosses
+from acktr.keras_optimizer import KerasKfac, deserialized, serialized
 
-_STATE = "kfac"  # the optimiser's group in a weights file, which Keras passes over
+_COMPILED = ("compiled", "loss", "optimizer", "_compile_loss", "_compile_metrics", "_loss_tracker")
+_STATE = "kfac_state"  # the optimiser's group in a weights file, which a plain model passes over
 
 
+@keras.saving.register_keras_serializable("acktr")
 class KfacModel(keras.Model):
-    """Wraps a model so that `fit` trains it with K-FAC. The weights are the model's own.
+    """Wraps a model so that `fit` trains it with K-FAC. The weights, layers and other attributes are the model's own.
 
-    Keywords are those of `KfacOptimizer`. The curvature follows from the compiled losses; for one that is not known,
-    `distribution(y_true, y_pred)` returns what the model predicts. Batch normalisation's moving averages use a momentum
-    of at most `batch_norm_momentum`, since K-FAC moves the weights too fast for Keras's 0.99.
+    Keywords are those of `KfacOptimizer`, and Keras's `use_ema`, `ema_momentum` and `ema_overwrite_frequency`. The
+    curvature follows from the compiled losses; for one that is not known, `distribution(y_true, y_pred)` returns what
+    the model predicts. Batch normalisation's moving averages use a momentum of at most `batch_norm_momentum`, since
+    K-FAC moves the weights too fast for Keras's 0.99.
     """
 
     train_function: Any
+    _distribute_strategy: Any
 
     def __init__(
         self,
@@ -36,14 +41,64 @@ class KfacModel(keras.Model):
         distribution: Callable[[Any, Any], Any] | None = None,
         *,
         batch_norm_momentum: float = 0.9,
+        name: str | None = None,
         **settings: Any,
     ) -> None:
-        super().__init__(autocast=False)
+        check_backend()
         if not 0 <= batch_norm_momentum <= 1:
-            raise ValueError(f"batch_norm_momentum must be from 0 to 1, but is {batch_norm_momentum}.")
+            raise InputError(f"batch_norm_momentum must be from 0 to 1, but is {batch_norm_momentum}.")
+        for method in ("train_step", "make_train_function", "fit"):
+            if _overrides(model, method):
+                raise InputError(
+                    f"KfacModel cannot train through {type(model).__name__}.{method}. Put the loss in compute_loss "
+                    "or add_loss instead, or give KfacOptimizer an objective."
+                )
+        KerasKfac(**settings)  # a wrong setting is refused now
+        super().__init__(autocast=False, name=name)
         self.model, self._distribution, self._batch_norm_momentum = model, distribution, batch_norm_momentum
-        self.__dict__.update(_settings=settings, kfac=None)  # kept out of Keras's tracking, which would wrap them
-        self.built = model.built
+        self._distribute_strategy = getattr(model, "_distribute_strategy", None) or self._distribute_strategy
+        self.__dict__.update(_settings=settings, _loans=[])  # kept out of Keras's tracking, which would wrap them
+
+    @property
+    def kfac(self) -> kfac.KfacOptimizer | None:
+        """The optimiser, from the first step on."""
+        return self.optimizer.kfac if self.compiled else None
+
+    # The wrapped model shows through.
+
+    def __getattr__(self, name: str) -> Any:
+        shown = self._is_the_models(name) or name in ("input", "output")  # properties that only a called layer has
+        return getattr(self.model, name) if shown else super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_the_models(name):
+            setattr(self.model, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _is_the_models(self, name: str) -> bool:
+        if name.startswith(("_", "stop_")) or name in ("optimizer", "history") or name in vars(self):
+            return False  # Keras's own notes on training
+        return "model" in vars(self) and not hasattr(type(self), name) and hasattr(self.model, name)
+
+    @property
+    def built(self) -> bool:
+        return "model" in vars(self) and self.model.built
+
+    @built.setter
+    def built(self, _: bool) -> None:
+        """Keras sets this, but there is nothing to build besides the wrapped model."""
+
+    @property
+    def layers(self) -> list[keras.Layer]:
+        return getattr(self.model, "layers", [self.model])
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        if not isinstance(self.model, keras.Model):
+            return super().metrics
+        with self._compiled_model():
+            return [*self.model.metrics, *self._metrics]
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         return self.model(inputs, training=training)
@@ -52,88 +107,119 @@ class KfacModel(keras.Model):
         if not self.model.built:
             self.model.build(input_shape)
 
-    def compile(self, optimizer: None = None, loss: Any = None, *arguments: Any, **options: Any) -> None:
-        """As in Keras, without an optimizer. `self.optimizer` only holds the learning rate and the count of steps."""
-        if optimizer is not None:
-            raise ValueError("KfacModel brings its own optimiser. Call compile(loss=..., metrics=...).")
-        if names := getattr(self.model, "output_names", None):
-            self.__dict__["output_names"] = list(names)
-        self.__dict__.update(kfac=None, _losses_given=WatchedLosses(loss))
-        options = {"jit_compile": False, **options}
-        scales_loss = options.pop("auto_scale_loss", True)
-        holder = keras.optimizers.SGD(_held_rate(self._settings.get("learning_rate")))
-        super().compile(holder, self._losses_given.copies, *arguments, **options, auto_scale_loss=False)
-        for ignored in self._ignored(scales_loss):
-            warnings.warn(f"KfacModel {ignored}.", stacklevel=2)
+    def _maybe_build(self, call_spec: Any) -> None:
+        """The wrapped model builds itself when it is called, also if it has no `build`."""
+
+    def summary(self, *arguments: Any, **options: Any) -> None:
+        self.model.summary(*arguments, **options)
+
+    def export(self, *arguments: Any, **options: Any) -> None:
+        self.model.export(*arguments, **options)
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        if not _overrides(self.model, "compute_loss"):
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        with self._compiled_model():
+            return self.model._compute_loss(x, y, y_pred, sample_weight, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        return self._models_or_default("compute_metrics", x, y, y_pred, sample_weight=sample_weight)
+
+    def get_metrics_result(self) -> Any:
+        return self._models_or_default("get_metrics_result")
+
+    def reset_metrics(self) -> None:
+        self._models_or_default("reset_metrics")
+
+    def test_step(self, data: Any) -> Any:
+        return self._models_or_default("test_step", data)
+
+    def predict_step(self, data: Any) -> Any:
+        return self._models_or_default("predict_step", data)
+
+    def _models_or_default(self, method: str, *arguments: Any, **options: Any) -> Any:
+        if not _overrides(self.model, method):
+            return getattr(keras.Model, method)(self, *arguments, **options)
+        with self._compiled_model():
+            return getattr(self.model, method)(*arguments, **options)
+
+    def _compiled_model(self) -> Any:
+        """Inside, the wrapped model's own methods find the losses and metrics that the wrapper was compiled with."""
+        return self._lending({name: vars(self)[name] for name in _COMPILED if name in vars(self)})
+
+    @contextmanager
+    def _lending(self, attributes: Mapping[str, Any]) -> Iterator[None]:
+        """Give the wrapped model attributes for a while. Replicas take turns, so the loans are returned by count."""
+        owned = vars(self.model)
+        self._loans.append((attributes.keys() - owned.keys(), {key: owned[key] for key in attributes if key in owned}))
+        owned.update(attributes)
+        try:
+            yield
+        finally:
+            added, replaced = self._loans.pop()
+            owned.update(replaced)
+            for key in added:
+                del owned[key]
+
+    # Training.
+
+    def compile(
+        self,
+        optimizer: KerasKfac | None = None,
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: bool | str = False,
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """As in Keras. The optimiser starts afresh, unless `optimizer` is this model's present one."""
+        if optimizer is not None and not (isinstance(optimizer, KerasKfac) and optimizer.can_serve(self)):
+            raise InputError("KfacModel brings its own optimiser. Call compile(loss=..., metrics=...).")
+        watched = WatchedLosses(loss)
+        options = (loss_weights, metrics, weighted_metrics, run_eagerly, steps_per_execution, jit_compile)
+        with self.distribute_strategy.scope():
+            optimizer = optimizer or KerasKfac(**self._settings)
+            super().compile(optimizer, watched.copies, *options, auto_scale_loss=False)
+            self._compile_config.config.update(loss=loss, auto_scale_loss=auto_scale_loss)
+            self.__dict__.update({_STATE: optimizer}, loss=watched.as_given, _losses_given=watched)
+            self.__dict__["_results"] = Compiled(self.get_metrics_result)
+            half = any(layer.compute_dtype == "float16" for layer in self._flatten_layers())
+            optimizer.bind(self._objective, self, scales_loss=auto_scale_loss and half)
 
     def make_train_function(self, force: bool = False) -> None:
         """Keras would trace the whole step, but K-FAC's has a part on the host."""
+        if self.run_eagerly:
+            raise InputError(
+                "K-FAC finds the layers in a traced graph, so it cannot train with run_eagerly=True. Leave that out, "
+                "keep what changes in variables, and wrap other Python code in tf.py_function."
+            )
         if self.train_function is not None and not force:
             return
-        count_and_log = Compiled(self._count_and_log)
+        self.optimizer.follow_freezing()
 
         def train(iterator: Any) -> dict[str, Any]:
-            logs = None
-            for data in itertools.islice(iterator, self.steps_per_execution):
-                self._train_on(data)
-                logs = count_and_log()
-            if logs is None:
+            logs = [self.train_step(data) for data in itertools.islice(iterator, self.steps_per_execution)]
+            if not logs:
                 raise StopIteration
-            return logs
+            return logs[-1]
 
         self.train_function = train
 
-    def save(self, filepath: Any, *arguments: Any, **options: Any) -> None:
-        """Save the wrapped model, which then loads without this package."""
-        self.model.save(filepath, *arguments, **options)
-
-    def save_weights(self, filepath: Any, overwrite: bool = True, max_shard_size: Any = None) -> None:
-        """Save the wrapped model's weights, and with them the optimiser's state unless they are sharded."""
-        self.model.save_weights(filepath, overwrite, max_shard_size)
-        if self.kfac is not None and overwrite and max_shard_size is None:
-            with h5py.File(filepath, "a") as file:
-                file[_STATE] = np.frombuffer(self.kfac.serialize(), np.uint8)
-                file[_STATE].attrs["held"] = [variable.numpy() for variable in self.optimizer.variables[:2]]
-
-    def load_weights(self, filepath: Any, skip_mismatch: bool = False, **options: Any) -> None:
-        """Load the wrapped model's weights, and the optimiser's state if the file has it."""
-        try:
-            self.model.load_weights(filepath, skip_mismatch, **options)
-        except ValueError as error:
-            try:  # version 0.1 saved the wrapper around the model
-                super().load_weights(filepath, skip_mismatch, **options)
-            except ValueError:
-                raise error from None
-        if self.compiled and str(filepath).endswith(".weights.h5"):
-            with h5py.File(filepath) as file:
-                if _STATE in file:
-                    self._restore(bytes(file[_STATE][()]), file[_STATE].attrs["held"])
-
-    def _restore(self, state: bytes, held: np.ndarray) -> None:
-        try:
-            self._optimizer().deserialize(state)
-        except ValueError as error:
-            warnings.warn(f"The optimiser's state was not loaded. {error}", stacklevel=3)
-            return
-        for variable, value in zip(self.optimizer.variables[:2], held, strict=False):
-            variable.assign(value.astype(variable.dtype))
-
-    def _ignored(self, scales_loss: bool) -> Iterator[str]:
-        if self.run_eagerly:
-            yield "finds the layers in a traced graph, so run_eagerly=True applies only to evaluation and prediction"
-        if scales_loss and any(layer.compute_dtype == "float16" for layer in self._flatten_layers()):
-            yield "does not scale the loss as auto_scale_loss asks, so small gradients may vanish. Use mixed_bfloat16"
-        for owner, method in ((self, "train_step"), (self.model, "train_step"), (self.model, "compute_loss")):
-            if getattr(type(owner), method, None) not in (None, getattr(keras.Model, method)):
-                yield f"does not call {type(owner).__name__}.{method}. Use add_loss, or KfacOptimizer with an objective"
-
-    def _train_on(self, data: Any) -> None:
+    def train_step(self, data: Any) -> dict[str, Any]:
+        """Take one step. Unlike Keras's, it is called from Python, with all replicas' data."""
         batch, size = self._whole_or_spread(keras.utils.unpack_x_y_sample_weight(data))
         if not self.model.built:
             self(batch[0])
-        report = self._optimizer().step(*batch, size)
+        report = self.optimizer.step(*batch, size)
         if report.skipped:  # which took back the metrics too, and TerminateOnNaN reads them
             self._loss_tracker.update_state(report.loss, sample_weight=size)
+        results = self._results()  # of all pieces and replicas
+        return {name: results.get(name, value) for name, value in report.aux.items()}
 
     def _whole_or_spread(self, batch: Any) -> tuple[Any, float]:
         """Return the batch, with something for every replica, and its number of examples."""
@@ -147,25 +233,11 @@ class KfacModel(keras.Model):
             batch = tf.nest.map_structure(lambda *xs: None if xs[0] is None else tf.concat(xs * copies, 0), *parts)
         return batch, float(sum(sizes))
 
-    def _optimizer(self) -> kfac.KfacOptimizer:
-        if self.kfac is None:
-            masks = (getattr(x, "mask_zero", isinstance(x, keras.layers.Masking)) for x in self._flatten_layers())
-            settings = {"skip_padding": any(masks), "jit_compile": self.jit_compile, **self._settings}
-            if _is_number(settings.get("learning_rate")):
-                settings["learning_rate"] = lambda _, rate=self.optimizer.learning_rate.value: rate.numpy()
-            with self.distribute_strategy.scope():
-                self.__dict__["kfac"] = kfac.KfacOptimizer(self._objective, self.model.trainable_variables, **settings)
-        if self.kfac.settings.solves_step and self.optimizer.learning_rate.numpy() != 1:
-            warnings.warn(
-                "The qmodel momentum types choose the step themselves, so the learning rate has no effect.",
-                stacklevel=2,
-            )
-        return self.kfac
-
     def _objective(self, x: Any, y: Any, weights: Any, whole: tf.Tensor) -> Any:
         """Run one piece of a batch of `whole` examples."""
-        loss, predictions, implied = self._run(x, y, weights, whole)
-        return loss, implied if self._distribution is None else self._distribution(y, predictions)
+        with tf.variable_creator_scope(_at_once):
+            loss, predictions, implied, logs = self._run(x, y, weights, whole)
+        return loss, implied if self._distribution is None else self._distribution(y, predictions), logs
 
     @tf.autograph.experimental.do_not_convert  # as in Keras's own step, and it would take a second
     def _run(self, x: Any, y: Any, weights: Any, whole: tf.Tensor) -> Any:
@@ -176,33 +248,79 @@ class KfacModel(keras.Model):
             # Keras divides by the replicas, whose gradients it adds. The optimiser takes their mean.
             loss = replicas * self._compute_loss(x=x, y=y, y_pred=predictions, sample_weight=weights, training=True)
         self._loss_tracker.update_state(loss, sample_weight=tf.where(whole < replicas, whole / replicas, float(size)))
-        self.compute_metrics(x, y, predictions, sample_weight=weights)
+        logs = self.compute_metrics(x, y, predictions, sample_weight=weights)
         loss = tf.reduce_sum(loss)
-        return loss, predictions, None if self._distribution else self._losses_given.distributions(terms, loss, size)
+        implied = None if self._distribution else self._losses_given.distributions(terms, loss, size)
+        return loss, predictions, implied, logs
 
-    def _count_and_log(self) -> dict[str, Any]:
-        self.optimizer.iterations.assign_add(1)
-        return self.get_metrics_result()
+    # Saving.
+
+    def get_config(self) -> dict[str, Any]:
+        own = {
+            "model": self.model,
+            "distribution": self._distribution,
+            "batch_norm_momentum": self._batch_norm_momentum,
+        }
+        return serialized({**own, "name": self.name, **self._settings})
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        return cls(**deserialized(config, custom_objects))
+
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        self.compile(**deserialized(config))
+
+    def save(self, filepath: Any, *arguments: Any, **options: Any) -> None:
+        """Save the wrapped model, which then loads without this package. `load_weights` finds the optimiser's state."""
+        with self._with_state():
+            self.model.save(filepath, *arguments, **options)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True, max_shard_size: Any = None) -> None:
+        """Save the wrapped model's weights, and with them the optimiser's state."""
+        with self._with_state(math.inf if max_shard_size is None else int(max_shard_size * 2**30)):
+            self.model.save_weights(filepath, overwrite, max_shard_size)
+
+    def load_weights(self, filepath: Any, skip_mismatch: bool = False, **options: Any) -> None:
+        """Load the wrapped model's weights, and the optimiser's state if the file has it."""
+        shell = keras.Model()  # earlier files may have the model as the one layer of another
+        shell.model, shell.built = self.model, self.built
+        errors = []
+        for load in (self._load_into_model, super().load_weights, shell.load_weights):
+            try:
+                load(filepath, skip_mismatch, **options)
+                return
+            except ValueError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _load_into_model(self, filepath: Any, skip_mismatch: bool, **options: Any) -> None:
+        with self._with_state():
+            self.model.load_weights(filepath, skip_mismatch, **options)
+        if self.compiled and h5py.is_hdf5(filepath):
+            with h5py.File(filepath) as file:
+                if isinstance(state := file.get("kfac"), h5py.Dataset):  # where earlier files have it
+                    held = zip(("iterations", "learning_rate"), state.attrs["held"], strict=False)
+                    self.optimizer.restore(bytes(state[()]), **dict(held))
+
+    @contextmanager
+    def _with_state(self, piece_bytes: float = math.inf) -> Iterator[None]:
+        """Inside, Keras saves and loads the optimiser as a part of the wrapped model."""
+        if self.compiled:
+            self.optimizer.piece_bytes = piece_bytes
+        with self._lending({_STATE: self.optimizer} if self.compiled else {}):
+            yield
 
 
-class _FunctionSchedule(keras.optimizers.schedules.LearningRateSchedule):
-    """Shows callbacks a plain function of the steps as what it is: a rate that they can read but not set."""
-
-    def __init__(self, function: Callable[[int], Any]) -> None:
-        self._function = function
-
-    def __call__(self, step: Any) -> Any:
-        return tf.numpy_function(lambda steps: np.float32(self._function(int(steps))), [step], tf.float32)
+def _at_once(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """Keras makes its metrics in the first trace. They need values by then, for a step that is taken back."""
+    with tf.init_scope():
+        return create(**options)
 
 
-def _is_number(rate: Any) -> bool:
-    return isinstance(rate, numbers.Real)
-
-
-def _held_rate(rate: Any) -> Any:
-    if callable(rate):
-        return _FunctionSchedule(rate)
-    return float(rate) if _is_number(rate) else 1.0
+def _overrides(model: keras.Model, method: str) -> bool:
+    return hasattr(model, method) and getattr(getattr(model, method), "__func__", None) is not getattr(
+        keras.Model, method
+    )
 
 
 @contextmanager

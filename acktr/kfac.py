@@ -1,7 +1,7 @@
 """K-FAC for any TensorFlow 2 model. See docs/optimizer.md for its use and docs/mathematics.md for the formulas."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,17 +22,19 @@ from acktr.curvature.graph.tracing import Objective
 from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.rules import adapted_damping
-from acktr.curvature.settings import DampingAdaptation, KfacSettings
+from acktr.curvature.settings import INSTEAD, DampingAdaptation, KfacSettings
 from acktr.curvature.stepper import Move, Stepper
 from acktr.curvature.summary import VariableStats, summary_table, unique_names, variable_stats
 
 __all__ = [
+    "INSTEAD",
     "AmbiguousRegistrationError",
     "Bernoulli",
     "Categorical",
     "DampingAdaptation",
     "Distribution",
     "KfacOptimizer",
+    "KfacSettings",
     "Layer",
     "LayerCollection",
     "Normal",
@@ -87,17 +89,23 @@ class KfacOptimizer(Checkpointable):
         self._stepper = Stepper(self.variables, self.settings, self._probe, device)
 
     def step(
-        self, *batch: Any, mask: Any = None, statistics: bool | None = None, refresh: bool | None = None
+        self,
+        *batch: Any,
+        mask: Any = None,
+        statistics: bool | None = None,
+        refresh: bool | None = None,
+        weight_decay: float | Sequence[float] | None = None,
     ) -> StepReport:
         """Take one step on the batch. `mask`, [N] or [N, T], is 0 for what stays out of the statistics.
 
         `statistics` and `refresh` overrule `stats_period` and `refresh_period` for this step, except that the first
-        of each cannot be left out.
+        of each cannot be left out. `weight_decay`, one number or one for each variable, overrules that setting.
         """
         if not tf.executing_eagerly():
             raise RuntimeError(
                 "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
             )
+        self._stepper.decay = self._decay(self.settings.weight_decay if weight_decay is None else weight_decay)
         if self._estimator.restored:
             self._probe.find_blocks(batch, mask)
             self._estimator.fit_to_blocks()
@@ -189,6 +197,14 @@ class KfacOptimizer(Checkpointable):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _decay(self, given: Any) -> tuple[float, ...]:
+        if isinstance(given, int | float) and not given:
+            return ()
+        rates, count = np.asarray(given, np.float64), len(self.variables)
+        if rates.shape not in ((), (count,)) or not np.all((rates >= 0) & (rates < np.inf)):
+            raise ValueError(f"weight_decay must be a number from 0 up, or {count} of them, but is {given!r}.")
+        return tuple(np.broadcast_to(rates, count).tolist()) if rates.any() else ()
 
     def _full_step(self, measured: Measurement, refresh: bool) -> tuple[Move, float, float]:
         """Return the move, the seconds spent on the refresh, and ρ."""

@@ -209,19 +209,6 @@ def test_validation_follows_training_with_batch_normalisation():
     assert norm.momentum == 0.99
 
 
-def test_what_it_cannot_honour_is_named():
-    class Custom(keras.Sequential):
-        def train_step(self, data):
-            raise AssertionError
-
-    with pytest.warns(UserWarning) as caught:
-        KfacModel(Custom([layers.Dense(1, dtype="mixed_float16")]), learning_rate=0.1).compile(
-            loss="mse", run_eagerly=True
-        )
-    text = " ".join(str(warning.message) for warning in caught)
-    assert all(name in text for name in ("run_eagerly", "auto_scale_loss", "Custom.train_step"))
-
-
 def test_two_replicas_fit_as_one_device_does():
     def fitted(strategy):
         with strategy.scope():

@@ -9,11 +9,15 @@ import tensorflow as tf
 Variable = Any  # a tf.Variable or a keras.Variable
 
 
+def check_backend() -> None:
+    if (name := keras.backend.backend()) != "tensorflow":
+        raise ValueError(f"Keras runs on {name}, and K-FAC needs TensorFlow. Set KERAS_BACKEND=tensorflow.")
+
+
 def backing(variable: Variable) -> tf.Variable:
     """Return the tf.Variable that holds the values."""
     if isinstance(variable, keras.Variable):
-        if keras.backend.backend() != "tensorflow":
-            raise ValueError(f"Keras runs on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+        check_backend()
         return variable.value
     if isinstance(variable, tf.Variable):
         return variable
@@ -64,7 +68,7 @@ def checked_variables(variables: Iterable[Variable]) -> tuple[Variable, ...]:
     """Return the variables to optimise, each once."""
     distinct = tuple({key_of(variable): variable for variable in variables}.values())
     if not distinct:
-        raise ValueError("There are no variables to optimise. Build the model first, by calling it on a batch.")
+        raise ValueError("There are no variables to optimise. Build the model first, or unfreeze a layer.")
     for variable in distinct:
         if not backing(variable).dtype.is_floating:
             raise ValueError(f"{name_of(variable)} is {variable.dtype}, which has no gradient. Leave it out.")

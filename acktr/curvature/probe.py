@@ -82,7 +82,7 @@ class Probe:
         """Inside a tf.function: return the whole batch's loss, gradient and aux, and the state before them."""
         before = [value for _, value in self._read_state()]
         trace = self._trace(batch, None)
-        return tf.cast(trace.loss, self._dtype), trace.gradient(), trace.aux, before
+        return tf.cast(trace.loss, self._dtype), trace.gradient(self._settings.loss_scale_factor), trace.aux, before
 
     def undo_plain(self, before: list[tf.Tensor]) -> None:
         _assign(list(zip(self._state.values(), before, strict=False)))  # later traces may have found more
@@ -151,7 +151,7 @@ class Probe:
     def _trace_gradient(self, with_statistics: bool, batch: Any, mask: Any, share: Any, seed: Any, lots: Any) -> Any:
         trace = self._trace(batch, mask, lots, unroll=with_statistics)
         plan = trace.plan(self._settings) if with_statistics else None
-        gradient = [share * tensor for tensor in trace.gradient()]
+        gradient = [share * tensor for tensor in trace.gradient(self._settings.loss_scale_factor)]
         check = tf.add_n([tf.reduce_sum(tensor) for tensor in gradient])
         scalars = tf.stack([share * tf.cast(trace.loss, self._dtype), check])
         if plan is None:

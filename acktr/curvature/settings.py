@@ -10,6 +10,14 @@ from acktr.errors import InputError, check_choice, suggestion
 
 Schedule = float | Callable[[int], Any]  # a number, or a function of the steps taken so far
 
+# What takes the place of the options of Keras's optimisers that K-FAC does not have.
+INSTEAD = {
+    **dict.fromkeys(
+        ("clipnorm", "clipvalue", "global_clipnorm"), "Use norm_constraint, which bounds each step's KL divergence."
+    ),
+    "gradient_accumulation_steps": "Multiply the batch size by it, and give it as micro_batches.",
+}
+
 _MOMENTUM_TYPES = ("regular", "adam", "qmodel", "qmodel_fixedmu")
 _POSITIVE = ("above 0", lambda x: x > 0)
 _NOT_NEGATIVE = ("0 or more", lambda x: x >= 0)
@@ -76,6 +84,7 @@ class KfacSettings:
     stats_examples: int | None = None
     conv_stats_examples: int | None = None
     micro_batches: int = 1
+    loss_scale_factor: Any = None  # a number or a tf.Variable
     jit_compile: bool = False
     strict: bool = False
     seed: int = 0
@@ -85,6 +94,8 @@ class KfacSettings:
         """Check the names, and leave out the defaults that the quadratic model has no use for."""
         known = [field.name for field in fields(cls)]
         for name in keywords:
+            if name in INSTEAD:
+                raise InputError(f"K-FAC has no {name}. {INSTEAD[name]}")
             if name not in known:
                 raise InputError(f"KfacOptimizer has no setting {name!r}.{suggestion(name, known)}")
         momentum_type = str(keywords.get("momentum_type", cls.momentum_type)).lower()
@@ -99,6 +110,8 @@ class KfacSettings:
         for name in _RANGES:
             if not (name in _SCHEDULED and callable(getattr(self, name))):
                 self.value(name, 0)
+        if self.loss_scale_factor is not None and not 0 < float(self.loss_scale_factor) < math.inf:
+            raise InputError(f"loss_scale_factor must be above 0, but is {self.loss_scale_factor!r}.")
         if self.solves_step:
             chosen = ["learning_rate", "norm_constraint"] + ["momentum"] * (self.momentum_type == "qmodel")
             for name in chosen:

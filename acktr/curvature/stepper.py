@@ -50,6 +50,7 @@ class Stepper:
         self._shorten = Compiled(self._move_back)
         self._start: Vector = []  # the weights before the last step
         self._moved_along_velocity = True
+        self.decay: tuple[float, ...] = ()  # each variable's weight decay, or nothing if all are zero
         self.set_velocity(None)
 
     def set_velocity(self, arrays: Sequence[np.ndarray] | None) -> None:
@@ -151,7 +152,7 @@ class Stepper:
         return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted), loss
 
     def _tensor(self, rate: float, momentum: float, bound: float | None, damping: float) -> tf.Tensor:
-        numbers = (rate, momentum, math.inf if bound is None else bound, damping)
+        numbers = (rate, momentum, math.inf if bound is None else bound, damping, *self.decay)
         if numbers != self._numbers[0]:
             self._numbers = numbers, tf.constant(self._array(numbers))
         return self._numbers[1]
@@ -163,12 +164,14 @@ class Stepper:
         self, propose: Propose, vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any = 0.0
     ) -> Any:
         """Move the weights, unless the loss or the move is not finite. Return them as they were, and what happened."""
-        decay = self._settings.weight_decay
+        decay = numbers.shape[0] > 4
 
         def compute(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any, weights: Any) -> Any:
-            rate, *others = tf.unstack(numbers)
-            proposal, predicted = propose(vector, velocity, basis, rate, *others)
-            direction = rules.combine(1.0, proposal.direction, decay, weights) if decay else proposal.direction
+            rate, momentum, bound, damping, *decays = tf.unstack(numbers)
+            proposal, predicted = propose(vector, velocity, basis, rate, momentum, bound, damping)
+            direction = proposal.direction
+            if decay:
+                direction = [d + each * w for d, each, w in zip(direction, decays, weights, strict=True)]
             total = tf.add_n([tf.reduce_sum(tensor) for tensor in direction])
             finite = tf.cast(tf.math.is_finite(rate * total + loss), self._dtype)
             rate *= finite

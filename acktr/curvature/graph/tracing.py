@@ -57,13 +57,16 @@ class Trace:
         parts = [[None] * count if whole is None else tf.split(whole, count) for whole in (mask, lots)]
         self._towers = [Examples(size // count, self.dtype, *own) for own in zip(*parts, strict=True)]
 
-    def gradient(self) -> list[tf.Tensor]:
-        gradients = tf.gradients(self.loss, list(self._handles.values()))
+    def gradient(self, scale: Any = None) -> list[tf.Tensor]:
+        """The backward pass carries `scale` times the gradient, so that float16 does not round it to zero."""
+        start = None if scale is None else tf.cast(scale, self.loss.dtype)
+        gradients = tf.gradients(self.loss, list(self._handles.values()), start)
         if all(gradient is None for gradient in gradients):
             raise ValueError(
                 f"The loss depends on none of ({names_of(self.variables)}). Pass the model's own variables."
             )
-        return [self._dense(gradient, variable) for gradient, variable in zip(gradients, self.variables, strict=True)]
+        dense = [self._dense(gradient, variable) for gradient, variable in zip(gradients, self.variables, strict=True)]
+        return dense if start is None else [tensor / tf.cast(start, self.dtype) for tensor in dense]
 
     def plan(self, settings: KfacSettings) -> Plan:
         """Find the layers that the objective did not register, and choose their blocks."""
