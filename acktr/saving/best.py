@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,10 @@ class BestFile:
         # A pickled network is refused. The thread is outside any strategy, in which all workers would have to load.
         with contextlib.suppress(CheckpointError), ThreadPoolExecutor(1) as thread:
             rival = thread.submit(agent.load, self.path).result()
-            with contextlib.closing(rival), contextlib.ExitStack() as stack:
-                if options.get("env") is None and saved.env.get("id") is None:  # its own is a pickle, or is missing
-                    options = {**options, "env": stack.enter_context(contextlib.closing(agent.make_env()))}
+            with contextlib.closing(rival):
+                if saved.env.get("id") is None:  # its own environment is a pickle, or is missing
+                    own = agent.supply.source.detached()
+                    rival.supply.source = replace(rival.supply.source, factory=own.factory, missing=own.missing)
                 score = evaluate(rival, episodes, **options).mean_return
         pickles: list[Any] = [each.arrays.get("pickle/env") for each in (saved, agent.describe())]
         same_pickle = np.array_equal(*pickles)
