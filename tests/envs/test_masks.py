@@ -1,6 +1,5 @@
 """Masks mean what they mean to Gymnasium's `sample(mask=)`."""
 
-
 import gymnasium
 import numpy as np
 import pytest

@@ -154,8 +154,8 @@ def test_the_critic_learns_the_mean_of_a_skewed_reward_beside_a_certain_one_with
 
 def test_renormalizing_changes_no_value():
     box, seen = spaces.Box(-1, 1, (2,)), np.random.default_rng(0).uniform(-1, 1, (5, 2))
-    agent = ACKTR(observation_space=box, action_space=box, **SMALL)
-    weights = agent.get_weights()
+    agent = ACKTR(observation_space=box, action_space=box, normalize_observations=False, **SMALL)
+    weights = agent.get_weights()[: len(agent.policy.variables)]
     for array in weights:
         array[...] = np.random.default_rng(0).normal(size=array.shape)
     agent.set_weights(weights)

@@ -11,7 +11,7 @@ import pytest
 
 from acktr import ACKTR
 
-PACKAGE = '''
+PACKAGE = """
 import gymnasium, mujoco, numpy as np
 
 class Ball(gymnasium.Env):
@@ -36,7 +36,7 @@ class Ball(gymnasium.Env):
             return renderer.render()
 
 gymnasium.register("OwnRenderer-v0", "own_renderer:Ball")
-'''
+"""
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="needs EGL")
