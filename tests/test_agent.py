@@ -15,7 +15,7 @@ from acktr import ACKTR, Batch, evaluate
 from acktr.callbacks import Callback, Evaluate, StopAtReturn
 from acktr.errors import InputError
 from common.dense import flat
-from common.toy_envs import Bandit, Counter
+from common.toy_envs import Bandit, Counter, Masked
 
 
 class Reports(Callback, list):
@@ -339,3 +339,16 @@ def test_a_normalised_network_ignores_the_scale_of_its_first_layer(name, actor_t
     after = agent.inspect(seen)
     np.testing.assert_allclose(after.values, before.values, atol=1e-5)
     assert np.allclose(after.mean, before.mean, atol=1e-5) == actor_too
+
+
+def test_a_batch_with_wrong_actions_or_no_masks_is_refused():
+    agent = ACKTR(Masked, num_envs=2, rollout_steps=4).learn(1)
+    batch = agent.runner.collect()
+    for change, message in [
+        ({"actions": batch.actions.T}, r"shape \(2, 4\)"),
+        ({"actions": batch.actions + 0.5}, r"actions\[0, 0\]"),
+        ({"actions": batch.action_masks.argmin(-1)}, "its mask forbids"),
+        ({"action_masks": None}, "action_masks=True"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            agent.update(dataclasses.replace(batch, **change))

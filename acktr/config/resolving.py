@@ -224,6 +224,7 @@ def _actor_kfac(s: Settings, task: Task) -> KfacSpec:
         max_kl=s.max_kl,
         max_kl_decay=s.max_kl_decay,
         momentum=s.momentum,
+        unbiased=not s.replay and s.unbiased_steps,
         damping=s.damping,
         stats_decay=s.stats_decay,
         stats_period=1,

@@ -105,6 +105,9 @@ class Settings:
     target_kl: float = _setting(
         0.0, "step", "adapt the rate to keep the measured KL within a factor of 2 of this; 0 for never", low=0
     )
+    unbiased_steps: bool = _setting(
+        False, "step", "count rare, large rewards in full: a batch gets a step in proportion to its gradient"
+    )
     async_actor: bool = _setting(False, "step", "take it during the next rollout, which acts from the policy before")
     momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
     damping: float = _setting(0.03, "step", "added to the curvature's eigenvalues", above=0)

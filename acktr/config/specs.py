@@ -60,6 +60,7 @@ class KfacSpec:
     max_kl: float
     max_kl_decay: float
     momentum: float
+    unbiased: bool = False  # whether a step is in proportion to its gradient, where batches differ
     damping: float
     stats_decay: float
     stats_period: int  # steps between statistics

@@ -11,7 +11,8 @@ from acktr.envs import outliers
 # Adds arrays up over the workers of a distributed run.
 Total = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 CLIP = 10.0  # standard deviations
-_MOST_STRAY_REWARDS = 8  # beyond this many they are part of the task
+_SAME_SIZE = 100  # a reward up to this many times an earlier one is no glitch
+_LARGEST_REWARD = 1e100  # that can count. The variance of much larger ones overflows
 
 
 def batch_moments(rows: np.ndarray, total: Total = list) -> tuple[float, np.ndarray, np.ndarray]:
@@ -69,48 +70,71 @@ class RunningMoments:
 
 
 class RewardScaler:
-    """Divides rewards by the standard deviation of each environment's running discounted return."""
+    """Divides rewards by the standard deviation of each environment's running discounted return.
+
+    Rewards count in full, however rare and large. Only the first of a size far beyond all before it is taken for a
+    glitch: it stays out of the deviation, and counts as one deviation.
+    """
 
     def __init__(self, gamma: float) -> None:
         self._gamma = gamma
         self.moments = RunningMoments(())
-        self.returns = np.zeros(0)
-        self._strays = 0
+        self._returns = np.zeros(0)
+        self._largest_counted = self._largest_seen = 0.0
 
-    def scale(self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray, total: Total = list) -> np.ndarray:
-        """Learn from [T, N] rewards, and return them scaled."""
-        usual = self._without_outliers(rewards, ended)
-        seen, self.returns = self._running_returns(usual, ended)
+    def observe(self, rewards: np.ndarray, ended: np.ndarray, valid: np.ndarray, total: Total = list) -> None:
+        """Learn from [T, N] rewards."""
+        counted = np.where(self._glitches(rewards, ended), 0, rewards)
+        self._largest_counted = max(self._largest_counted, float(np.abs(counted).max()))
+        self._largest_seen = max(self._largest_seen, min(float(np.abs(rewards).max()), _LARGEST_REWARD))
+        seen, self._returns = self._running_returns(counted, ended)
         self.moments.update(seen[valid], total)
-        deviation = self.deviation
-        return np.clip(rewards / deviation, -CLIP, CLIP) if deviation > 0 else usual
+
+    def scale(self, rewards: np.ndarray) -> np.ndarray:
+        """Return rewards that `observe` has seen, in deviations."""
+        if not self.moments.count:
+            return rewards
+        is_glitch = np.abs(rewards) > (1 + 1e-6) * self._largest_counted  # a buffer may have rounded them
+        return np.where(is_glitch, np.sign(rewards), np.where(is_glitch, 0, rewards) / (self.deviation or 1))
 
     @property
     def deviation(self) -> float:
         # A nearly constant return must not be blown up.
         return cast(float, max(np.sqrt(self.moments.variance), 0.1 * abs(self.moments.mean)))
 
+    def get_state(self) -> dict[str, np.ndarray]:
+        own = {
+            "running_returns": self._returns,
+            "largest_rewards": np.array([self._largest_counted, self._largest_seen]),
+        }
+        return {f"returns/{name}": array for name, array in self.moments.get_state().items()} | own
+
+    def set_state(self, state: Mapping[str, np.ndarray], *, new_episodes: bool = False) -> None:
+        self.moments.set_state({name: state[f"returns/{name}"] for name in self.moments.get_state()})
+        self._returns = np.zeros(0) if new_episodes else state["running_returns"]
+        largest = state.get("largest_rewards", np.full(2, outliers.FAR * self.deviation))
+        self._largest_counted, self._largest_seen = map(float, largest)
+
     def _running_returns(self, rewards: np.ndarray, ended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return them at each step, and what the next batch starts from."""
-        running = self.returns if len(self.returns) == rewards.shape[1] else np.zeros(rewards.shape[1])
+        running = self._returns if len(self._returns) == rewards.shape[1] else np.zeros(rewards.shape[1])
         seen, kept = np.empty(rewards.shape), self._gamma * ~ended
         for t in range(len(rewards)):
             seen[t] = running + rewards[t]
             running = seen[t] * kept[t]
         return seen, running
 
-    def _without_outliers(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
-        if np.abs(rewards).max() <= outliers.FAR * self.deviation or self._strays >= _MOST_STRAY_REWARDS:
-            return rewards
+    def _glitches(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        is_new = np.abs(rewards) > _SAME_SIZE * self._largest_seen
+        if not is_new.any():
+            return is_new
         typical = outliers.typical_reward(rewards)
         tame, _ = self._running_returns(np.clip(rewards, -typical, typical), ended)
-        stray = outliers.stray_rewards(rewards, max(self.deviation, np.abs(tame).max()))
-        if stray.any() and not self._strays:
+        glitches = is_new & outliers.stray_rewards(rewards, max(self.deviation, np.abs(tame).max()))
+        if glitches.any():
             warnings.warn(
-                f"A reward of {max(rewards[stray], key=abs):.3g} is an outlier far beyond all others. It is clipped, "
-                f"and left out of the rewards' scale unless more than {_MOST_STRAY_REWARDS} such come. Check the "
-                "environment.",
+                f"A reward of {max(rewards[glitches], key=abs):.3g} is far beyond all before it. This once it is taken "
+                "for a glitch, and clipped. If one of its size comes again, that counts in full.",
                 stacklevel=2,
             )
-        self._strays += int(stray.sum())
-        return np.where(stray, 0, rewards)
+        return glitches

@@ -39,4 +39,4 @@ def typical_reward(rewards: np.ndarray) -> float:
 
 def stray_rewards(rewards: np.ndarray, scale: float) -> np.ndarray:
     """Return where rewards are outliers beside returns of this scale."""
-    return np.abs(rewards) > (FAR * scale or _WITHOUT_SCALE)
+    return np.abs(rewards) > (10 * FAR * scale or _WITHOUT_SCALE)

@@ -35,8 +35,9 @@ def observe(batch: Batch, policy: Policy, replicas: Replicas) -> Experience:
     following = None if batch.estimates else _observations(batch, policy, batch.next_observations, "next_observations")
     if not valid.any() and replicas.num_workers == 1 and batch.estimates is None:
         raise InputError("No step of the batch is valid.")
-    actions = policy.actions.encode(batch.actions, valid.size)
-    masks = policy.actions.read_masks(batch.observations, batch.action_masks, batch.rewards.shape, batch.valid)
+    actions, masks = policy.taken(
+        batch.observations, batch.actions, batch.action_masks, batch.rewards.shape, batch.valid
+    )
     _check_finite("rewards", [batch.rewards.ravel()], batch)
     _check_finite("actions", [actions["reals"]], batch)
 

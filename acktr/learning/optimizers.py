@@ -9,6 +9,7 @@ from acktr.config.specs import FirstOrderSpec, KfacSpec
 from acktr.kfac import KfacOptimizer
 from acktr.learning.first_order import Adam, FirstOrder, RmsProp
 from acktr.learning.progress import Progress
+from acktr.learning.unbiased import StepScale
 
 Optimizer = KfacOptimizer | FirstOrder
 _EARLY_REFRESH = 8  # early on, when the curvature changes fast, the period is the updates so far divided by this
@@ -63,3 +64,10 @@ def build_optimizer(
 def fresh_share(spec: KfacSpec | FirstOrderSpec) -> float:
     """With momentum m, a steady step is 1 / (1 − m) times its newest term, and a spec describes the steady one."""
     return 1 - spec.momentum if isinstance(spec, KfacSpec) else 1.0
+
+
+def build_step_scale(spec: KfacSpec | FirstOrderSpec, steps_per_batch: int = 1) -> StepScale | None:
+    if not (isinstance(spec, KfacSpec) and spec.unbiased):
+        return None
+    # Four of the mujoco preset's long steps on one fall can make Hopper forget how to stand.
+    return StepScale(4 if spec.max_kl <= 0.02 else 2, steps_per_batch)

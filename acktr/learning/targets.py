@@ -13,7 +13,9 @@ from acktr.runners.returns import generalized_advantages
 def training_rewards(batch: Batch, spec: ReturnsSpec, scaler: RewardScaler, total: Total) -> np.ndarray:
     """Return the rewards clipped and scaled, and 0 on invalid steps. The scaler learns from them."""
     rewards = (np.sign(batch.rewards) if spec.clip_rewards else batch.rewards) * batch.counted
-    return scaler.scale(rewards, batch.ended, batch.counted, total) if spec.normalize_rewards else rewards
+    if spec.normalize_rewards:
+        scaler.observe(rewards, batch.ended, batch.counted, total)
+    return scaler.scale(rewards)
 
 
 def advantages_and_returns(
@@ -29,6 +31,8 @@ def advantages_and_returns(
     return advantages.ravel(), (errors + estimates.values).ravel()
 
 
-def standardized(advantages: np.ndarray, valid: np.ndarray, total: Total) -> np.ndarray:
+def standardized(advantages: np.ndarray, valid: np.ndarray, total: Total) -> tuple[np.ndarray, float]:
+    """Return them centred and divided by their deviation, and that deviation."""
     _, mean, variance = batch_moments(advantages[valid], total)
-    return (advantages - mean) / (np.sqrt(variance) + 1e-8)
+    deviation = np.sqrt(variance) + 1e-8
+    return (advantages - mean) / deviation, float(deviation)

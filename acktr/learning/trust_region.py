@@ -39,9 +39,11 @@ class TrustRegion:
     def measure(self) -> float:
         """Return the KL divergence from the policy as it was to the actor's weights as they are, over all workers."""
         self._policy.sync_network(0)
-        own = self._policy.actions.mean_kl(self._before, self._distribution(), self._masks)
+        self._after = self._distribution()
+        own = self._policy.actions.mean_kl(self._before, self._after, self._masks)
         ((summed, workers),) = self._total([np.array([own, 1.0])])
-        return float(summed / workers)
+        self.measured = float(summed / workers)
+        return self.measured
 
     def enforce(self, limit: float, shorten: Callable[[float], None]) -> tuple[float, float]:
         """Cut the last step back to `limit`. Return the divergence that is left, and the share that was kept."""
@@ -54,6 +56,10 @@ class TrustRegion:
             shorten(factor)
             measured, share = self.measure(), share * factor
         return measured, share
+
+    def move_on(self) -> None:
+        """Centre the region on the policy as it was last measured."""
+        self._before = self._after
 
     def _distribution(self) -> tuple[np.ndarray, np.ndarray]:
         actor = self._policy.snapshot().networks[0]

@@ -38,30 +38,33 @@ def test_features_that_wake_up_or_grow_are_no_outliers():
     np.testing.assert_equal(ours.get_state(), plain.get_state())
 
 
-def deviation_after(batches, ends):
+def scaler_after(batches, ends):
     scaler, shape = RewardScaler(0.99), batches.shape[1:]
     for rewards in batches:
-        assert np.abs(scaler.scale(rewards, np.full(shape, ends), np.ones(shape, bool))).max() <= 10
-    return scaler.deviation
+        scaler.observe(rewards, np.full(shape, ends), np.ones(shape, bool))
+    return scaler
 
 
 @pytest.mark.parametrize("ends", [True, False])
 @pytest.mark.parametrize(("value", "batch", "density"), [(1e9, 0, 1), (-1e7, 3, 1), (1e300, 3, 1), (1e9, 0, 0.004)])
-def test_a_stray_reward_leaves_the_scale_alone_with_one_warning(value, batch, density, ends):
+def test_a_glitch_leaves_the_scale_alone_and_counts_as_one_deviation(value, batch, density, ends):
     rng = np.random.default_rng(0)
     batches = rng.uniform(0, 10, (6, 32, 16)) * (rng.random((6, 32, 16)) < density)
-    clean = deviation_after(batches, ends)
-    batches[batch, 3, 3] = batches[5, 4, 4] = value
-    with pytest.warns(UserWarning, match="outlier") as caught:
-        assert deviation_after(batches, ends) == pytest.approx(clean, rel=0.02)
-    assert len(caught) == 1
+    clean = scaler_after(batches, ends).deviation
+    batches[batch, 3, 3] = value
+    with pytest.warns(UserWarning, match="glitch") as caught:
+        scaler = scaler_after(batches, ends)
+    assert (len(caught), scaler.deviation) == (1, pytest.approx(clean, rel=0.02))
+    np.testing.assert_allclose(scaler.scale(np.array([value, 2.0])), [np.sign(value), 2 / scaler.deviation])
 
 
-def test_a_goal_among_small_costs_is_no_outlier_and_a_jackpot_that_recurs_comes_to_count():
-    batches = np.full((12, 32, 16), -0.01)
-    batches[:, 9, 0] = 100
+def test_a_rare_prize_counts_in_full_and_so_does_a_jackpot_once_it_recurs():
+    batches = np.random.default_rng(0).choice([-1.0, 0.0], (40, 32, 16))
+    batches[30, 9, 0] = 1000
     with warnings.catch_warnings(action="error"):
-        assert deviation_after(batches, False) > 10
-    batches[:, 9, 0] = 1e9
-    with pytest.warns(UserWarning, match="outlier"):
-        assert deviation_after(batches, False) > 1e7
+        scaler = scaler_after(batches, True)
+    assert scaler.scale(np.array(1000.0)) == pytest.approx(1000 / batches.std())
+    batches[[30, 35], 9, 0] = 1e9
+    with pytest.warns(UserWarning, match="glitch"):
+        scaler = scaler_after(batches, True)
+    assert scaler.scale(np.array(1e9)) == pytest.approx(np.sqrt(batches.size), rel=0.01)

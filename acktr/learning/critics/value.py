@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.config.specs import CriticSpec
-from acktr.kfac import StepReport
+from acktr.kfac import KfacOptimizer, StepReport
 from acktr.learning.examples import Examples
 from acktr.learning.losses import Terms, heads_of, value_terms
-from acktr.learning.optimizers import build_optimizer
+from acktr.learning.optimizers import build_optimizer, build_step_scale
 from acktr.learning.progress import Progress
 from acktr.policies.actions import ActionCodec
 from acktr.policies.inference import is_on_host
@@ -26,6 +26,7 @@ class Critic:
     def __init__(self, policy: Policy, spec: CriticSpec, progress: Progress) -> None:
         self.policy, self.network, self.spec = policy, policy.networks[1], spec
         self.optimizer = build_optimizer(self.objective, self.network.trainable_variables, spec.optimizer, progress)
+        self.scale = build_step_scale(spec.optimizer, spec.steps)
         self.in_background = spec.in_background and is_on_host(self.network)
 
     def inputs(self, inputs: Sequence[np.ndarray], episode_steps: np.ndarray | None) -> list[np.ndarray]:
@@ -38,12 +39,23 @@ class Critic:
         l2 = [self.spec.l2 * sum(tf.nn.l2_loss(tf.cast(k, tf.float32)) for k in kernels)] if self.spec.l2 else []
         return terms.penalized(l2 + self.network.penalties())
 
-    def fit(self, examples: Examples, mask: np.ndarray | None) -> list[StepReport]:
+    def fit(self, examples: Examples, mask: np.ndarray | None, steady: bool) -> list[StepReport]:
         if self.spec.steps > 1:
             examples = examples.map(tf.constant)  # once, instead of at each step
-        reports = []
-        for _ in range(self.spec.steps):
+        reports: list[StepReport] = []
+
+        def step() -> None:
             reports.append(self.optimizer.step(examples, mask=mask))
             self.network.constrain()
+
+        def shorten(kept: float) -> None:
+            assert isinstance(self.optimizer, KfacOptimizer)
+            self.optimizer.shorten(kept)
+            self.network.constrain()
+
+        for _ in range(self.spec.steps):
+            step()
+            if self.scale and reports[-1].clip:
+                self.scale.complete(1 / reports[-1].clip, steady, step, shorten)
         self.policy.sync_network(1)
         return reports

@@ -12,7 +12,7 @@ import tensorflow as tf
 from acktr.compute.state import prefixed, section
 from acktr.compute.undo import Undo, remember, together
 from acktr.config.specs import ReplayPlan
-from acktr.envs.normalization import CLIP, RewardScaler
+from acktr.envs.normalization import RewardScaler
 from acktr.errors import InputError
 from acktr.kfac import StepReport
 from acktr.learning.experience import Experience
@@ -108,7 +108,7 @@ class Replay:
     def restart(self, state: Mapping[str, np.ndarray] | None) -> None:
         self.critic.catch_up()
         if state is not None:
-            self._rewards.moments.set_state(section("returns", state))
+            self._rewards.set_state(state, new_episodes=True)
 
     def restore_point(self) -> Undo:
         own = remember(self, self.actor, self.critic, self._rewards, self._rewards.moments)
@@ -116,13 +116,13 @@ class Replay:
 
     def get_state(self) -> dict[str, np.ndarray]:
         scalars = prefixed("replay", {"temperature": self.actor.temperature, "credit": self._credit})
-        rewards = prefixed("returns", self._rewards.moments.get_state()) | {"running_returns": self._rewards.returns}
+        rewards = self._rewards.get_state()
         return scalars | rewards | self.critic.get_state() | prefixed("memory", self._memory.get_state())
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         self.actor.temperature, self._credit = float(state["replay/temperature"]), float(state["replay/credit"])
-        self._rewards.moments.set_state(section("returns", state))
-        self._rewards.returns, self.is_warm = state["running_returns"], False
+        self._rewards.set_state(state)
+        self.is_warm = False
         self.critic.set_state(state)
         self._memory.set_state(section("memory", state))
 
@@ -156,8 +156,7 @@ class Replay:
     def _transitions(self, size: int, rng: np.random.Generator) -> Transitions:
         returns, encode = self._plan.returns, self.policy.observations.encode
         sample = self._memory.sample(size, self._plan.source.return_steps, rng, self._plan.source.recency)
-        scale = self._rewards.deviation  # as it is now, and 0 unless the rewards are normalised
-        rewards = np.clip(sample.rewards / scale, -CLIP, CLIP) if scale else sample.rewards
+        rewards = self._rewards.scale(sample.rewards)
         return Transitions(
             inputs=encode(sample.observations),
             actions=sample.actions,
