@@ -19,13 +19,13 @@ CASES = {
 }
 
 
-def plain_steps(gradients, most_steps):
+def plain_steps(gradients, deviations, most_steps):
     """Return how many plain steps each of these one-dimensional gradients gets, with its sign."""
-    scale, deviations, taken = StepScale(most_steps), RecentBatches(), []
-    for gradient in gradients:
-        deviations, parts = deviations.with_deviation(abs(gradient)), [1.0]
+    scale, recent, taken = StepScale(most_steps), RecentBatches(), []
+    for gradient, deviation in zip(gradients, deviations, strict=True):
+        recent, parts = recent.with_deviation(deviation), [1.0]
         step, shorten = functools.partial(parts.append, 1.0), lambda kept, parts=parts: parts.append(kept - 1)
-        scale.complete(abs(gradient), deviations.are_steady, step, shorten)
+        scale.complete(abs(gradient), recent.are_steady, step, shorten)
         taken.append(np.sign(gradient) * sum(parts))
     return np.array(taken)
 
@@ -36,14 +36,14 @@ def plain_steps(gradients, most_steps):
 def test_the_mean_step_has_the_sign_of_the_mean_gradient(loss_over_gain, chance, most_steps):
     is_rare = np.random.default_rng(0).random(20_000) < chance
     gradients = np.where(is_rare, -loss_over_gain * (1 - chance) / chance, 1.0)
-    taken = plain_steps(gradients, most_steps)
+    taken = plain_steps(gradients, np.where(is_rare, -20 * gradients, 1), most_steps)  # one step of 400 makes the event
     assert -taken[is_rare].sum() / taken[~is_rare].sum() == pytest.approx(loss_over_gain, rel=0.3)
     assert np.abs(taken).max() <= most_steps
 
 
 def test_gradients_that_drift_in_size_keep_their_plain_steps():
     sizes = np.geomspace(100, 0.01, 500) * np.random.default_rng(0).uniform(0.7, 1.4, 500)
-    assert (plain_steps(sizes, 4) == 1).all()
+    assert (plain_steps(sizes, sizes, 4) == 1).all()
 
 
 @pytest.mark.parametrize(("dimension", "spread", "steady"), [(2, 9, False), (400, 9, True), (400, 90, False)])
