@@ -41,3 +41,6 @@ def share_of_action_1(agent: Any, length: int = 1) -> float:
     observations = np.stack([np.arange(length) / length, np.zeros(length)], 1).astype(np.float32)
     seen = agent.inspect(observations)
     return float(np.clip(seen.mean, 0, 1).mean() if seen.probabilities is None else seen.probabilities[:, 1].mean())
+
+
+gymnasium.register("RareCrash-v0", "common.rare_events:RareEvent", kwargs={"usual": 1, "rare": -1000, "chance": 0.003})
