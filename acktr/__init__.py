@@ -13,12 +13,12 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "ACKTR": "acktr.agent",
-    "Batch": "acktr.runners.batch",
+    "Batch": "acktr.data.batch",
     "Inspection": "acktr.policies.inspection",
     "KfacModel": "acktr.keras_model",
     "Runner": "acktr.runners.runner",
     "Settings": "acktr.config.settings",
-    "UpdateReport": "acktr.learning.report",
+    "UpdateReport": "acktr.algorithms.base",
     "evaluate": "acktr.runners.evaluation",
 }
 _MODULES = ("callbacks", "errors", "kfac")

@@ -1,6 +1,7 @@
 """The agent."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,29 +13,29 @@ import gymnasium
 import keras
 import numpy as np
 
+from acktr.agent_settings import AgentSettings, for_new_agent, for_saved_agent
+from acktr.algorithms import build_algorithm
+from acktr.algorithms.base import Algorithm, UpdateReport
+from acktr.algorithms.imitation import imitate
 from acktr.callbacks import Callback, PrintProgress
-from acktr.compute.blas import single_threaded_blas
+from acktr.compute.cores import single_threaded_blas
 from acktr.compute.replicas import Replicas
 from acktr.config.idle import warn_of_no_learning
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import Settings
+from acktr.data.batch import Batch
 from acktr.envs.base import Envs
-from acktr.envs.sources import Source
-from acktr.envs.supply import Supply
+from acktr.envs.maker import EnvMaker
+from acktr.envs.spaces import interchangeable
 from acktr.errors import EnvError, InputError
-from acktr.learning.building import build_learner
-from acktr.learning.imitation import imitate
-from acktr.learning.report import UpdateReport
-from acktr.learning.warm_starts import AgentWeights, set_weights
-from acktr.opening import Opening, for_new_agent, for_saved_agent
+from acktr.hooks import scheduled
+from acktr.policies.actor_critic import ActorCritic
 from acktr.policies.inspection import Inspection, encoded_actions, inspect
-from acktr.policies.policy import Policy
-from acktr.recording.directory import find_agent
-from acktr.recording.schedule import scheduled
-from acktr.runners.batch import Batch
+from acktr.policies.warm_starts import get_weights, set_weights
 from acktr.runners.runner import Runner
-from acktr.saving import agent_file, recipes
-from acktr.saving.memory_files import MemoryFiles
+from acktr.storage import agent_file, custom_parts
+from acktr.storage.buffer_files import BufferFiles
+from acktr.storage.directory import find_agent
 
 
 class ACKTR:
@@ -49,6 +50,9 @@ class ACKTR:
     target_steps: int  # where the current or last `learn` call ends
     metadata: dict[str, Any]  # JSON of your own, saved with the agent
     fingerprints: set[tuple[int, int]]  # of the files that it was loaded from or has saved
+    _envs: Envs | None
+    _env_count: int  # that they were opened with
+    _used_seeds: set[tuple[str, int]]
     _runner: Runner | None
     _overshoot: int
     _stopping: bool
@@ -64,11 +68,11 @@ class ACKTR:
     ) -> None:
         if (env is None) != (observation_space is not None) or (env is None) != (action_space is not None):
             raise InputError("Give an environment, or else both observation_space= and action_space=.")
-        overrides, supply = parse_settings(settings), Supply(Source.of(env))
+        overrides, maker = parse_settings(settings), EnvMaker.of(env)
         spaces = None if observation_space is None or action_space is None else (observation_space, action_space)
-        self._begin(supply)
+        self._begin(maker)
         try:
-            self._build(for_new_agent(supply, overrides, spaces, lambda own: self._open_envs(own, 0)), network)
+            self._build(for_new_agent(maker, overrides, spaces, lambda own: self._open_envs(own, 0)), network)
         except BaseException:
             self._close_envs()
             raise
@@ -90,16 +94,16 @@ class ACKTR:
         # Each call is rounded up to a whole batch, so calls that add up to `total_steps` may aim a little past it.
         total = self.settings.total_steps
         if total and (self.steps >= total or self.target_steps > total + self._overshoot):
-            raise InputError(_past_the_plan(self.target_steps, total))
+            raise InputError(_past_the_budget(self.target_steps, total))
         hooks = [callbacks] if isinstance(callbacks, Callback) or not isinstance(callbacks, Iterable) else [*callbacks]
         if not all(isinstance(hook, Callback) for hook in hooks):
             raise InputError("Each callback must be an instance of acktr.callbacks.Callback.")
         hooks += [PrintProgress()] * verbose
-        source = self.supply.source
-        env_id = source.env_id if source.given is None and not source.raw else None
+        maker = self.env_maker
+        env_id = maker.env_id if maker.given is None and not maker.raw else None
         is_chief = self._replicas.worker == 0
         try:
-            with scheduled(self, hooks, out, env_id=env_id, env_name=source.name, is_chief=is_chief) as hook:
+            with scheduled(self, hooks, out, env_id=env_id, env_name=maker.name, is_chief=is_chief) as hook:
                 self._train(hook)
         except EnvError:
             self._close_envs()
@@ -107,17 +111,17 @@ class ACKTR:
         finally:
             self._stopping = False
             self._overshoot += max(self.steps - self.target_steps, 0)
-            self._learner.wait()
-        if steps and self.steps >= self.target_steps and not self._learner.method.is_warm:
+            self._algorithm.wait()
+        if steps and self.steps >= self.target_steps and not self._algorithm.is_warm:
             warn_of_no_learning(self.settings)
         return self
 
     def update(self, batch: Batch) -> UpdateReport:
         """Learn from one batch. The schedules stay constant unless `total_steps` is set."""
         if self.steps >= self.settings.total_steps > 0:
-            raise InputError(_past_the_plan(self.steps + batch.rewards.size, self.settings.total_steps))
-        self._memory_files.read()
-        return self._learner.update(batch, self.settings.total_steps)
+            raise InputError(_past_the_budget(self.steps + batch.rewards.size, self.settings.total_steps))
+        self._buffer_files.read()
+        return self._algorithm.update(batch, self.settings.total_steps)
 
     def stop(self) -> None:
         """Have `learn` return after the current update. A callback, a signal handler or another thread may call it."""
@@ -153,91 +157,89 @@ class ACKTR:
         query = self.policy.query(observations, state, episode_start, action_mask)
         encoded = encoded_actions(self.policy.actions, actions, len(query.inputs[0]))
         clock = None if episode_steps is None else np.broadcast_to(episode_steps, len(query.inputs[0]))
-        return inspect(self.policy, query, encoded, self._learner.method.values_of(query, encoded, clock))
+        return inspect(self.policy, query, encoded, self._algorithm.values(query, encoded, clock))
 
     def imitate(self, observations: Any, actions: Any, *, action_mask: Any = None, steps: int = 1000) -> Self:
         """Clone demonstrated actions in `steps` K-FAC steps. Training afterwards eases in, while the critic learns."""
         steps, seed = parse_count("steps", steps, 1), self.settings.seed
         with single_threaded_blas():
-            self._learner.change_networks(
+            self._algorithm.change_networks(
                 lambda policy: imitate(policy, observations, actions, action_mask, steps, seed)
             )
-        self._learner.progress.ease = 0.0
+        self._algorithm.schedule.ease = 0.0
         return self
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """Return one new Gymnasium environment whose observations are those that `predict` takes."""
-        return self.supply.source.make_one(self.settings, render_mode)
+        return self.env_maker.make_one(self.settings, render_mode)
 
     @property
     def runner(self) -> Runner:
         """The runner on the agent's environments. They are opened if need be, with seeds not used before."""
         if self._runner is None:
             envs = self._open_envs(self.settings, self.steps)
-            self.supply.check_spaces(envs, self.observation_space, self.action_space)
+            self._check_spaces(envs)
+            seed = self._env_seed(self.settings, self.steps)
             self._runner = Runner(
                 envs,
                 self.policy,
-                self._rngs["rollout"],
-                learner=self._learner,
-                steps=self.settings.rollout_steps,
-                seed=self._env_seed(self.settings, self.steps),
-                name=self.supply.source.name,
-                unused_seed=self.supply.unused_seed,
-                info_keys=self.settings.info_keys,
-                noise_correlation=self.settings.noise_correlation,
+                self.settings,
+                behaviour=self._algorithm.behaviour,
+                rng=self._rngs["rollout"],
+                reset_seed=functools.partial(_unused_seed, self._used_seeds, "reset", seed),
+                name=self.env_maker.name,
             )
         return self._runner
 
     @property
     def steps(self) -> int:
         """The steps of all workers' environments, since the agent was made."""
-        return self._learner.progress.steps
+        return self._algorithm.schedule.steps
 
     @steps.setter
     def steps(self, steps: int) -> None:
-        self._learner.progress.steps = steps
+        self._algorithm.schedule.steps = steps
 
     @property
     def episodes(self) -> int:
-        return self._learner.progress.episodes
+        return self._algorithm.schedule.episodes
 
     @episodes.setter
     def episodes(self, episodes: int) -> None:
-        self._learner.progress.episodes = episodes
+        self._algorithm.schedule.episodes = episodes
 
     @property
-    def policy(self) -> Policy:
-        return self._learner.policy
+    def policy(self) -> ActorCritic:
+        return self._settled.policy
 
     @property
     def optimizers(self) -> Mapping[str, Any]:
         """The optimisers by name: "shared", or "actor" and "critic"."""
-        return self._learner.optimizers
+        return self._settled.optimizers
 
     @property
     def recent_return(self) -> float:
         """The mean return of the last 100 training episodes, or NaN before the first."""
-        return self._learner.progress.recent_return
+        return self._algorithm.schedule.recent_return
 
     @property
     def memory_steps(self) -> int:
-        """How many steps the replay memory holds. An on-policy agent has none."""
-        self._memory_files.read()
-        memory = self._learner.method.memory
-        return 0 if memory is None else memory.steps
+        """How many steps the replay buffer holds. An on-policy agent has none."""
+        self._buffer_files.read()
+        buffer = self._settled.replay_buffer
+        return 0 if buffer is None else buffer.steps
 
     def get_weights(self) -> list[np.ndarray]:
-        return AgentWeights(self.policy)
+        return get_weights(self.policy)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         """Take the weights that `get_weights` returned, of this agent or one like it."""
-        self._learner.change_networks(lambda policy: set_weights(policy, weights))
+        self._algorithm.change_networks(lambda policy: set_weights(policy, weights))
 
     def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None, memory: bool = False) -> None:
         """Write everything needed to act and to train on into one file, atomically.
 
-        With `memory`, what is new in a replay memory goes into the folder `memory` beside it, which other agents
+        With `memory`, what is new in a replay buffer goes into the folder `memory` beside it, which other agents
         may share. `keep_old_as` is a name under which the file that was at `path` stays.
         """
         path = Path(path)
@@ -246,14 +248,14 @@ class ACKTR:
         if keep_old_as is not None and (keep_old_as := Path(keep_old_as)).resolve() == path.resolve():
             raise InputError(f"keep_old_as is {keep_old_as}, the very file that is saved. Give it another name.")
         saved = self.describe()
-        with self._memory_files.saving(path, keep_old_as, memory) as arrays:
+        with self._buffer_files.saving(path, keep_old_as, memory) as arrays:
             agent_file.write(path, replace(saved, arrays={**saved.arrays, **arrays}), keep_old_as)
             self.fingerprints.add(saved.fingerprint)
 
     def describe(self) -> agent_file.SavedAgent:
         """Return what `save` writes."""
-        env, env_arrays = recipes.describe_env(self.supply.source)
-        network, network_arrays = recipes.describe_network(self.policy.custom_models, self._network_factory)
+        env, env_arrays = custom_parts.describe_env(self.env_maker)
+        network, network_arrays = custom_parts.describe_network(self.policy.custom_models, self._network_factory)
         return agent_file.SavedAgent(
             settings=self.settings,
             observation_space=self.observation_space,
@@ -262,10 +264,10 @@ class ACKTR:
             network=network,
             steps=self.steps,
             episodes=self.episodes,
-            recent_returns=self._learner.progress.recent_returns,
+            recent_returns=self._algorithm.schedule.recent_returns,
             random_state={name: rng.bit_generator.state for name, rng in self._rngs.items()},
             metadata=self.metadata,
-            arrays=self._learner.get_state() | env_arrays | network_arrays,
+            arrays=self._algorithm.get_state() | env_arrays | network_arrays,
         )
 
     @classmethod
@@ -282,21 +284,23 @@ class ACKTR:
         """Open a saved agent, or a run directory's. No environment is made until one is needed.
 
         `env` replaces the saved environment, and keywords replace saved settings. A custom factory or network
-        that was stored as a pickle runs code, and is used only with `allow_pickle`. `restart` begins a new plan
+        that was stored as a pickle runs code, and is used only with `allow_pickle`. `restart` begins a new budget
         at step 0 from the saved weights, with exploration restored.
         """
         path = find_agent(Path(path))
         saved, agent = agent_file.read(path), cls.__new__(cls)
-        supply, opening = for_saved_agent(path, saved, env, parse_settings(settings), allow_pickle, restart)
-        agent._begin(supply)
+        maker, chosen = for_saved_agent(path, saved, env, parse_settings(settings), allow_pickle, restart)
+        agent._begin(maker)
         # A network that is only data is the file's to answer for. A factory's errors are its own.
         is_data = network is None and "pickle/network" not in saved.arrays
         with agent_file.blaming(path) if is_data else contextlib.nullcontext():
-            network = recipes.restore_network(saved.network, saved.arrays, allow_pickle) if network is None else network
-            agent._build(opening, network)
+            network = (
+                custom_parts.restore_network(saved.network, saved.arrays, allow_pickle) if network is None else network
+            )
+            agent._build(chosen, network)
         with agent_file.blaming(path):
             if restart:
-                agent._learner.restart_from(saved.arrays, agent.settings.initial_log_std)
+                agent._algorithm.restart_from(saved.arrays)
             else:
                 agent._restore(path, saved)
         if env is not None:
@@ -306,7 +310,7 @@ class ACKTR:
     def close(self) -> None:
         """Close the environments that the agent made, and stop its threads. It can still predict and be saved."""
         self._close_envs()
-        self._learner.close()
+        self._algorithm.close()
 
     def __enter__(self) -> Self:
         return self
@@ -314,37 +318,44 @@ class ACKTR:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def _settled(self) -> Algorithm:
+        """The algorithm, once its thread has taken its gradient steps."""
+        self._algorithm.wait()
+        return self._algorithm
+
     def _train(self, hook: Callback) -> None:
         total = self.settings.total_steps
-        self._memory_files.read()
+        self._buffer_files.read()
         with single_threaded_blas():
             hook.on_start(self)
             while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
                 batch = self.runner.collect(keep_forward_pass=True)
-                hook.on_update(self, self._learner.update(batch, total or self.target_steps, overlap=True))
-                self._learner.check_stepping()
-            self._learner.check_stepping(at_end=True)
+                hook.on_update(self, self._algorithm.update(batch, total or self.target_steps, overlap=True))
+                self._algorithm.check_stepping()
+            self._algorithm.check_stepping(at_end=True)
             hook.on_end(self)
 
-    def _begin(self, supply: Supply) -> None:
-        self.supply, self._replicas = supply, Replicas()
+    def _begin(self, maker: EnvMaker) -> None:
+        self.env_maker, self._replicas = maker, Replicas()
+        self._envs, self._env_count, self._used_seeds = None, 0, set()
         self._runner, self._stopping = None, False
         self.target_steps = self._overshoot = 0
         self.metadata, self.fingerprints = {}, set()
 
-    def _build(self, opening: Opening, network: Any) -> None:
-        self.settings, (self.observation_space, self.action_space) = opening.settings, opening.spaces
+    def _build(self, chosen: AgentSettings, network: Any) -> None:
+        self.settings, (self.observation_space, self.action_space) = chosen.settings, chosen.spaces
         self._network_factory = None if isinstance(network, keras.Layer) else network
-        self._learner = build_learner(opening.spaces, self.settings, network, self._replicas, asked=opening.asked)
-        self._memory_files = MemoryFiles(self._learner.method.memory)
+        self._algorithm = build_algorithm(chosen.spaces, self.settings, network, self._replicas, asked=chosen.asked)
+        self._buffer_files = BufferFiles(self._algorithm.replay_buffer)
         self._rngs = {name: self._new_rng(self.settings, name, 0) for name in ("rollout", "predict")}
 
     def _restore(self, path: Path, saved: agent_file.SavedAgent) -> None:
-        self._learner.set_state(saved.arrays)
-        self._memory_files.expect(path, saved.arrays)
+        self._algorithm.set_state(saved.arrays)
+        self._buffer_files.expect(path, saved.arrays)
         self.fingerprints.add(saved.fingerprint)
         self.steps, self.episodes, self.metadata = saved.steps, saved.episodes, saved.metadata
-        self._learner.progress.recent_returns = saved.recent_returns
+        self._algorithm.schedule.recent_returns = saved.recent_returns
         for name in self._rngs:
             # The file has the chief's generators. The other workers, and a new seed, start new ones.
             self._rngs[name] = self._new_rng(self.settings, name, self.steps)
@@ -358,17 +369,43 @@ class ACKTR:
         return int(self._new_rng(settings, "environments", steps).integers(2**30))  # ALE adds i, and stops at 2³¹
 
     def _open_envs(self, settings: Settings, steps: int) -> Envs:
-        return self.supply.open(settings, self._replicas.num_workers, self._env_seed(settings, steps))
+        """Return this worker's share of the training environments. They stay open until `_close_envs`."""
+        count, workers = self.env_maker.fixed_count, self._replicas.num_workers
+        if count is None and settings.num_envs % workers:
+            raise InputError(f"num_envs is {settings.num_envs}, which {workers} workers cannot share equally.")
+        count = count or settings.num_envs // workers
+        if self._envs is None or count != self._env_count:
+            self._close_envs()
+            self.env_maker.choose_backend(settings)  # a saved agent may name one that this machine lacks
+            seed = _unused_seed(self._used_seeds, "open", self._env_seed(settings, steps))
+            self._envs, self._env_count = self.env_maker.open(settings, count, seed), count
+        return self._envs
+
+    def _check_spaces(self, envs: Envs) -> None:
+        pairs = [(envs.observation_space, self.observation_space, False), (envs.action_space, self.action_space, True)]
+        for theirs, ours, with_bounds in pairs:
+            if not interchangeable(theirs, ours, with_bounds):
+                self._close_envs()
+                raise InputError(f"{self.env_maker.name} has the space {theirs}, but this agent was built for {ours}.")
 
     def _close_envs(self) -> None:
-        self._runner = None
-        self.supply.close()
+        envs, self._envs, self._runner = self._envs, None, None
+        if envs is not None:
+            envs.close()
 
     def _agreed_to_stop(self) -> bool:
         return bool(self._replicas.total_over_workers([np.array(float(self._stopping))])[0])
 
 
-def _past_the_plan(wanted: int, total: int) -> str:
+def _unused_seed(used: set[tuple[str, int]], purpose: str, seed: int) -> int:
+    """Return the seed, or one that follows from it if it has been used, so that no episode is played again."""
+    while (purpose, seed) in used:
+        seed = int(np.random.default_rng([seed, len(used)]).integers(2**30))
+    used.add((purpose, seed))
+    return seed
+
+
+def _past_the_budget(wanted: int, total: int) -> str:
     return (
         f"Training to step {wanted:,} goes past total_steps ({total:,}), where the schedules reach zero. "
         "Raise total_steps; ACKTR.load takes it too."

@@ -12,7 +12,7 @@ from acktr.config.parsing import parse_count
 from acktr.errors import InputError
 from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import MAX_STEPS, Evaluation, evaluate
-from acktr.saving.best import BestFile
+from acktr.storage.best import BestFile
 
 __all__ = ["Callback", "Evaluate", "PrintProgress", "StopAtReturn"]
 

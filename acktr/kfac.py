@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
-from acktr.compute.state import Checkpointable, prefixed, section
-from acktr.compute.undo import Undo, remember, together
+from acktr.compute.state import Checkpointable, Undo, prefixed, remember, section, together
 from acktr.compute.variables import Variable, backing, checked_variables
 from acktr.curvature.distributions import Bernoulli, Categorical, Distribution, Normal
 from acktr.curvature.estimator import Estimator

@@ -29,6 +29,7 @@ class Report(Protocol):
 class Agent(Protocol):
     """The part of `ACKTR` that is used from below it."""
 
+    env_maker: Any
     metadata: dict[str, Any]
     fingerprints: set[tuple[int, int]]
 
@@ -49,9 +50,6 @@ class Agent(Protocol):
 
     @property
     def policy(self) -> Any: ...
-
-    @property
-    def supply(self) -> Any: ...
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env: ...
 

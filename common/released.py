@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-AGENTS = Path(__file__).parent.parent / "tests" / "saving" / "agents"
+AGENTS = Path(__file__).parent.parent / "tests" / "storage" / "agents"
 _STEPS = 12  # of each agent's recorded play
 
 SPACES: dict[str, tuple[gymnasium.Space, gymnasium.Space]] = {
@@ -83,5 +83,5 @@ def recorded(version: int) -> dict[str, Any]:
 def replay_entries(agent: Any) -> dict[str, np.ndarray]:
     """Return every entry of the agent's replay memory, oldest first."""
     assert agent.memory_steps
-    memory = agent._learner.method.memory
+    memory = agent._algorithm.replay_buffer
     return memory.entries(memory.first, memory.count)

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acktr.runs.jobs import run_jobs
-from acktr.runs.plotting import Line, plot_lines
-from acktr.suites.catalogue import find_suite, task_of
-from acktr.suites.jobs import ScoredJob
-from acktr.suites.report import score_text
-from acktr.suites.results import WINDOW, Result
+from acktr.experiments.jobs import run_jobs
+from acktr.experiments.plotting import Line, plot_lines
+from acktr.experiments.report import score_text
+from acktr.experiments.results import WINDOW, Result
+from acktr.experiments.suite_jobs import ScoredJob
+from acktr.experiments.suites import find_suite, task_of
 from scripts.bench_learning import RESULTS
 
 FOLDER = RESULTS / "ablations"

@@ -15,12 +15,12 @@ import psutil
 import acktr
 from acktr.callbacks import Callback
 from acktr.cli.startup import load_tensorflow
-from acktr.runs.configs import as_json
-from acktr.suites.results import WINDOW
+from acktr.experiments.configs import as_json
+from acktr.experiments.results import WINDOW
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
-    from acktr.learning.learner import UpdateReport
+    from acktr.algorithms.base import UpdateReport
 
 RESULTS = Path(__file__).parent.parent / "docs" / "results"
 CURVE_POINTS = 50

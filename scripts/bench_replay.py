@@ -6,7 +6,7 @@ import numpy as np
 
 import acktr
 from acktr.cli.startup import load_tensorflow
-from acktr.suites.results import EVALUATION_EPISODES
+from acktr.experiments.results import EVALUATION_EPISODES
 
 STEPS = {"Pendulum-v1": 50_000, "LunarLanderContinuous-v3": 200_000, "BipedalWalker-v3": 200_000, "Pusher-v5": 200_000}
 

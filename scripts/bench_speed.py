@@ -59,10 +59,10 @@ def bare_speed(envs: Any, steps: int) -> float:
 
 def watch_parts(agent: Any) -> Stopwatch:
     stopwatch = Stopwatch()
-    stopwatch.watch(agent.runner.envs.lanes()[0][1], "step", "environments")
+    stopwatch.watch(agent.runner.envs.groups()[0][1], "step", "environments")
     stopwatch.watch(agent.runner, "collect", "acting")
-    stopwatch.watch(agent._learner, "update", "targets, encoding, measured KL")
-    stopwatch.watch(agent._learner, "wait", "waiting for the learner's thread")
+    stopwatch.watch(agent._algorithm, "update", "targets, encoding, measured KL")
+    stopwatch.watch(agent._algorithm, "wait", "waiting for the learner's thread")
     for optimizer in agent.optimizers.values():
         stopwatch.watch(optimizer._probe, "measure", "gradient and statistics")
         stopwatch.watch(optimizer._estimator.averages, "update", "running averages")

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium
 
 from acktr.cli.startup import load_tensorflow
-from acktr.envs.atari import register_games
+from acktr.envs.backends.atari import register_games
 from acktr.envs.registry import quietly
 
 FAMILIES = ("mujoco", "box2d", "classic_control", "toy_text")

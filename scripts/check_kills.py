@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from acktr.saving.archive import read_archive
+from acktr.storage.archive import read_archive
 from common.commands import finish, log_problems, logged_steps, start, wait_until
 
 

@@ -8,10 +8,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from acktr.recording.run_config import RunConfig
-from acktr.suites import report
-from acktr.suites.catalogue import SUITES, find_suite
-from acktr.suites.results import Result
+from acktr.experiments import report
+from acktr.experiments.results import Result
+from acktr.experiments.suites import SUITES, find_suite
+from acktr.storage.run_config import RunConfig
 from scripts import bench_ablations, bench_learning
 from scripts.bench_learning import RESULTS
 

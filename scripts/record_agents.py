@@ -76,7 +76,7 @@ def record_replay(out: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="such as tests/saving/agents/version-1")
+    parser.add_argument("out", type=Path, help="such as tests/storage/agents/version-1")
     out = parser.parse_args().out
     load_tensorflow()
     record_on_policy(out)

@@ -308,10 +308,10 @@ def test_predict_takes_one_observation_or_a_batch():
 )
 def test_a_wrong_batch_changes_nothing(change, message):
     agent = agent_for_spaces()
-    before = agent._learner.get_state()
+    before = agent._algorithm.get_state()
     with pytest.raises(InputError, match=message):
         agent.update(dataclasses.replace(recorded_batch(0), **change))
-    np.testing.assert_equal(agent._learner.get_state(), before)
+    np.testing.assert_equal(agent._algorithm.get_state(), before)
 
 
 def test_keeping_the_forward_pass_changes_the_update_only_by_rounding():

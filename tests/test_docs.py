@@ -9,7 +9,7 @@ from acktr.cli import main
 from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.curvature.settings import KfacSettings
-from acktr.runs.configs import differences
+from acktr.experiments.configs import differences
 from common.commands import ROOT
 from scripts import bench_ablations, publish_results
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from acktr.cli.parser import count
 from acktr.config.parsing import parse_count
 from acktr.errors import InputError, RunError
-from acktr.runs.jobs import Job, jobs_that_fit, run_jobs
+from acktr.experiments.jobs import Job, jobs_that_fit, run_jobs
 
 _MOST_SEEDS = 10_000
 SomeJob = TypeVar("SomeJob", bound=Job)

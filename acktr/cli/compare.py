@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from acktr.runs.comparison import compare
-    from acktr.runs.finding import find_runs
-    from acktr.runs.tabulating import FORMATS
+    from acktr.experiments.comparison import compare
+    from acktr.experiments.finding import find_runs
+    from acktr.experiments.tabulating import FORMATS
 
     runs = find_runs(arguments.runs, across_tasks=True)
     comparison = compare(runs, arguments.y, arguments.window, arguments.frame_skip)

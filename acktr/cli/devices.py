@@ -68,7 +68,7 @@ def chosen(arguments: argparse.Namespace) -> Iterator[None]:
         print(f"Device: {gpus[0].name.removeprefix('/physical_device:') if gpus else 'CPU'}", file=sys.stderr)
         yield
         return
-    from acktr.runs.peers import watching_peers
+    from acktr.experiments.peers import watching_peers
 
     several = arguments.strategy == "multi-worker"
     with watching_peers(arguments.peer_timeout) if several else contextlib.nullcontext() as joining:

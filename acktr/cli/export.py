@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with load_agent(arguments) as agent:
-        from acktr.runs.export import export
-        from acktr.runs.export.formats import choose_format
+        from acktr.export import export
+        from acktr.export.formats import choose_format
 
         inputs, difference = export(agent, arguments.out, arguments.format)
     title = choose_format(arguments.format, arguments.out).title

@@ -7,13 +7,13 @@ from acktr.cli import resume, train
 from acktr.cli.main import flags_of, guarded
 from acktr.compute.chatter import without_chatter
 from acktr.config.settings import family_of_preset
-from acktr.recording.directory import Claim
-from acktr.recording.run_config import RunConfig
-from acktr.runs.configs import as_json
-from acktr.runs.jobs import Job, receive_job
-from acktr.suites.catalogue import task_of
-from acktr.suites.jobs import ScoredJob
-from acktr.suites.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, History, Result
+from acktr.experiments.configs import as_json
+from acktr.experiments.jobs import Job, receive_job
+from acktr.experiments.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, History, Result
+from acktr.experiments.suite_jobs import ScoredJob
+from acktr.experiments.suites import task_of
+from acktr.storage.directory import Claim
+from acktr.storage.run_config import RunConfig
 
 _WAIT_SECONDS = 60  # for the same run of a command that was just killed, which is saving
 

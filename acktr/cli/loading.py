@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from acktr.cli.startup import load_tensorflow
 from acktr.config.parsing import parse_settings
 from acktr.envs.infos import SUCCESS_KEYS
-from acktr.recording.directory import find_agent
-from acktr.saving import agent_file
+from acktr.storage import agent_file
+from acktr.storage.directory import find_agent
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
@@ -37,7 +37,7 @@ def play_episodes(
     arguments.max_steps = arguments.max_steps or MAX_STEPS
     with without_chatter():
         env = (
-            agent.supply.make_other(arguments.env, agent.settings, agent.observation_space, render_mode)
+            agent.env_maker.make_other(arguments.env, agent.settings, agent.observation_space, render_mode)
             if arguments.env
             else agent.make_env(render_mode)
         )

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from acktr.envs.pixels import has_display
-    from acktr.runs.video import VideoWriter
+    from acktr.export.video import VideoWriter
 
     if arguments.video is None:
         if not has_display():

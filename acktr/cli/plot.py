@@ -16,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from acktr.runs.curves import EVALUATION, RETURN, columns_of, read_curves, state_of
-    from acktr.runs.finding import find_runs
-    from acktr.runs.plotting import check_plot_name, plot_curves, window_of
+    from acktr.experiments.curves import EVALUATION, RETURN, columns_of, read_curves, state_of
+    from acktr.experiments.finding import find_runs
+    from acktr.experiments.plotting import check_plot_name, plot_curves, window_of
 
     check_plot_name(arguments.out)
     runs = find_runs(arguments.runs)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from acktr.cli import batches
 from acktr.cli.parser import count
-from acktr.runs.jobs import has_failed
-from acktr.saving.archive import atomic_file
-from acktr.suites.catalogue import SUITES, Suite, find_suite
-from acktr.suites.jobs import ScoredJob
+from acktr.experiments.jobs import has_failed
+from acktr.experiments.suite_jobs import ScoredJob
+from acktr.experiments.suites import SUITES, Suite, find_suite
+from acktr.storage.archive import atomic_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def _planned(suite: Suite, arguments: argparse.Namespace) -> list[ScoredJob]:
 
 def _report(suite: Suite, jobs: list[ScoredJob], out: Path) -> None:
     """Report on every finished run, other shards' too."""
-    from acktr.suites.report import draw, table
+    from acktr.experiments.report import draw, table
 
     results = [result for job in jobs if (result := job.result())]
     if not results:

@@ -12,8 +12,8 @@ from acktr.cli.parser import add_trust_arguments, count
 from acktr.compute.chatter import without_chatter
 from acktr.config.upgrades import upgraded
 from acktr.errors import InputError
-from acktr.recording.directory import Claim, RunDirectory
-from acktr.recording.run_config import RunConfig
+from acktr.storage.directory import Claim, RunDirectory
+from acktr.storage.run_config import RunConfig
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
@@ -32,9 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         claim = stack.enter_context(contextlib.closing(Claim(directory))) if devices.is_chief(arguments) else None
         stack.enter_context(devices.chosen(arguments))
-        from acktr.runs.finding import lacks_evaluation
-        from acktr.runs.resuming import load_latest
-        from acktr.runs.training import train_as_helper, train_run
+        from acktr.experiments.finding import lacks_evaluation
+        from acktr.experiments.resuming import load_latest
+        from acktr.experiments.training import train_as_helper, train_run
 
         options = {"env": config.env, "allow_pickle": arguments.allow_pickle, **config.settings}
         with without_chatter():
@@ -55,22 +55,22 @@ def run(arguments: argparse.Namespace) -> int:
             return train_as_helper(agent, config)
         with without_chatter():
             agent.runner  # noqa: B018  (an environment that cannot be opened is refused before any log is touched)
-        name = agent.supply.source.name
+        name = agent.env_maker.name
         print(f"{name}: resuming {directory.path} at step {agent.steps:,}, with new episodes", file=sys.stderr)
         return train_run(claim, agent, config, devices.flags(arguments) + imports.flags(arguments))
 
 
 def _evaluate(claim: Claim, agent: "ACKTR", config: RunConfig) -> None:
     """Make up the evaluation after the last step, which failed or was cut off."""
-    from acktr.recording.recorder import Recorder
     from acktr.runners.evaluation import evaluate
+    from acktr.storage.recorder import Recorder
 
     print(f"Evaluating {claim.shown}, which has no evaluation at step {agent.steps:,}", file=sys.stderr)
     with without_chatter():
         env = agent.make_env()
     with contextlib.closing(env):
         result = evaluate(agent, agent.settings.eval_episodes, env=env)
-    with contextlib.closing(Recorder(claim, agent, config, agent.supply.source.name)) as recorder:
+    with contextlib.closing(Recorder(claim, agent, config, agent.env_maker.name)) as recorder:
         recorder.add_evaluation(result, 0.0)
         recorder.save()
 

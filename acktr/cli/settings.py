@@ -12,9 +12,9 @@ from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
-from acktr.recording.directory import find_agent
-from acktr.recording.run_config import RunConfig
-from acktr.saving import agent_file
+from acktr.storage import agent_file
+from acktr.storage.directory import find_agent
+from acktr.storage.run_config import RunConfig
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +50,10 @@ def show_values(parser: Parser, words: Sequence[str]) -> None:
     if config.origin:
         values = replace(agent_file.read(find_agent(Path(config.origin))).settings, **config.settings)
     else:
-        from acktr.envs.sources import Source
-        from acktr.envs.supply import Supply
+        from acktr.envs.maker import EnvMaker
 
         with imports.allowed(arguments):
-            values = resolve_settings(Supply(Source(env)).default_preset(config.settings), config.settings)
+            values = resolve_settings(EnvMaker(env).default_preset(config.settings), config.settings)
     for action in parser.actions:
         value = vars(values).get(action.dest, ())
         if value not in ((), {}) and action.help != argparse.SUPPRESS:

@@ -9,10 +9,10 @@ from typing import Any
 from acktr.cli import batches, imports, settings, train
 from acktr.cli.parser import add_trust_arguments
 from acktr.errors import CheckpointError, InputError
-from acktr.recording.directory import as_word, find_agent, folder_name
-from acktr.recording.run_config import RunConfig
-from acktr.runs.jobs import Job, digest_of
-from acktr.saving import agent_file
+from acktr.experiments.jobs import Job, digest_of
+from acktr.storage import agent_file
+from acktr.storage.directory import as_word, find_agent, folder_name
+from acktr.storage.run_config import RunConfig
 
 _MOST_RUNS = 10_000
 
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from acktr.runs import grids
+    from acktr.experiments import grids
 
     axes = grids.read_axes(arguments.vary)
     varied_wrappers = [wrapper for choice in axes.get("wrappers", ()) for wrapper in choice]
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _planned(arguments: argparse.Namespace, axes: dict[str, list[Any]]) -> list[Job]:
     """The first seed of everything comes first, so that an unfinished table is as wide as it can be."""
-    from acktr.runs import grids
+    from acktr.experiments import grids
 
     base, seeds = settings.requested(arguments), batches.seeds(arguments)
     envs: list[str | None] = [*dict.fromkeys(batches.items(arguments.envs))] or [base.env]
@@ -80,7 +80,7 @@ def _seeded(job: Job, seed: int) -> Job:
 
 
 def _is_finished(job: Job) -> bool:
-    from acktr.runs.finding import lacks_evaluation
+    from acktr.experiments.finding import lacks_evaluation
 
     with contextlib.suppress(CheckpointError):  # `resume` knows what to do about that
         if job.directory.config.exists():

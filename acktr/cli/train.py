@@ -12,10 +12,10 @@ from acktr.cli.parser import add_trust_arguments
 from acktr.compute.chatter import without_chatter
 from acktr.config.files import resolve_settings
 from acktr.errors import InputError
-from acktr.recording.directory import Claim, RunDirectory, find_agent, folder_name
-from acktr.recording.run_config import RunConfig
-from acktr.runs.configs import default_steps
-from acktr.saving import agent_file
+from acktr.experiments.configs import default_steps
+from acktr.storage import agent_file
+from acktr.storage.directory import Claim, RunDirectory, find_agent, folder_name
+from acktr.storage.run_config import RunConfig
 
 if TYPE_CHECKING:
     from acktr.agent import ACKTR
@@ -37,13 +37,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def checked(config: RunConfig) -> RunConfig:
     """Check all that can be checked before the slow import."""
-    from acktr.envs.sources import Source
+    from acktr.envs.maker import EnvMaker
 
     if config.origin:
         config = _with_saved_environment(config, agent_file.read(find_agent(Path(config.origin))))
     elif config.env is None:
         raise InputError("Name an environment, as in `acktr train CartPole-v1`.")
-    family = Source(config.env).family
+    family = EnvMaker(config.env).family
     if not config.origin:
         resolve_settings(family, config.settings)
     steps, total = config.steps, config.settings.get("total_steps")
@@ -77,9 +77,9 @@ def start(config: RunConfig, arguments: argparse.Namespace) -> int:
     if chief and arguments.out:
         RunDirectory(arguments.out).check_unused()
     with devices.chosen(arguments), new_agent(config, arguments.allow_pickle) as agent:
-        from acktr.runs.training import train_as_helper, train_run
+        from acktr.experiments.training import train_as_helper, train_run
 
-        used, name = agent.settings, agent.supply.source.name
+        used, name = agent.settings, agent.env_maker.name
         config = replace(config, steps=config.steps or default_steps(used))
         if not chief:
             return train_as_helper(agent, config)

@@ -1,5 +1,6 @@
-"""Cutting a batch into the pieces that are run one after another on each replica."""
+"""Cutting a batch into the pieces that each replica runs, in arrays that TensorFlow can take over without a copy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from acktr.compute.aligned import aligned_empty, handed_over
 from acktr.compute.compiled import Compiled
 from acktr.compute.replicas import Replicas
 
@@ -155,3 +155,16 @@ def _rows_of(array: np.ndarray, rows: np.ndarray) -> Any:
         return array[rows]
     taken = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
     return handed_over(array.take(rows, 0, taken, "clip"))  # "raise" would go through a buffer
+
+
+_ALIGNMENT = 64  # bytes
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+
+
+def handed_over(array: np.ndarray) -> tf.Tensor:
+    """Return a tensor on the memory of an array from `aligned_empty`, which must not be written to again."""
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

@@ -1,8 +1,8 @@
-"""An optimiser's state as named arrays, and its place in a `tf.train.Checkpoint`."""
+"""State as named arrays, its place in a `tf.train.Checkpoint`, and changes to it that happen whole or not at all."""
 
 import io
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -35,3 +35,30 @@ class Checkpointable(tf.train.experimental.PythonState):
     def deserialize(self, string_value: bytes) -> None:
         with np.load(io.BytesIO(string_value), allow_pickle=False) as arrays:
             self.set_state(dict(arrays))
+
+
+Undo = Callable[[], None]
+
+
+def remember(*owners: object) -> Undo:
+    """Return a function that gives each owner the attributes that it has now.
+
+    Nothing is copied, so this holds for owners that replace their arrays and containers instead of changing them.
+    """
+    saved = [(owner, dict(vars(owner))) for owner in owners]
+
+    def undo() -> None:
+        for owner, attributes in saved:
+            for name in vars(owner).keys() - attributes.keys():
+                delattr(owner, name)
+            vars(owner).update(attributes)
+
+    return undo
+
+
+def together(*undos: Undo) -> Undo:
+    def undo() -> None:
+        for each in undos:
+            each()
+
+    return undo

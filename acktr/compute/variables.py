@@ -1,10 +1,12 @@
-"""Keras variables and TensorFlow variables, treated alike."""
+"""Keras variables and TensorFlow variables, treated alike, and many of them read in one call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from acktr.compute.compiled import Compiled
 
 Variable = Any  # a tf.Variable or a keras.Variable
 
@@ -73,3 +75,15 @@ def checked_variables(variables: Iterable[Variable]) -> tuple[Variable, ...]:
         if not backing(variable).dtype.is_floating:
             raise ValueError(f"{name_of(variable)} is {variable.dtype}, which has no gradient. Leave it out.")
     return distinct
+
+
+class Weights:
+    """What `read` returns shares the variables' memory until they change, so it is a snapshot that costs no copy."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self._variables = [backing(variable) for variable in variables]
+        self.read = Compiled(lambda: [variable.read_value() for variable in self._variables])
+
+    def write(self, values: Sequence[Any]) -> None:
+        for variable, value in zip(self._variables, values, strict=True):
+            variable.assign(tf.cast(value, variable.dtype))

@@ -33,7 +33,10 @@ def _setting(
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field is a keyword of `ACKTR`, a flag of `acktr train` and a key of a config file."""
+    """Each field is a keyword of `ACKTR`, a flag of `acktr train` and a key of a config file.
+
+    The group "saved", and the layout "shorter_end", only keep the reading of its spaces that an old agent has.
+    """
 
     preset: str = _setting("control", "run", "the starting values; the environment picks it", choices=PRESETS)
     seed: int = _setting(0, "run", "seeds the weights, the environments and all sampling", low=0, below=2**63)
@@ -64,7 +67,7 @@ class Settings:
         "where an image's channels are; auto takes two equal axes for the picture",
         choices=("auto", "channels_first", "channels_last", "shorter_end"),
     )
-    widest_bounds: float = _setting(1e30, "spaces", "actions with a larger half-range count as unbounded", above=0)
+    widest_bounds: float = _setting(1e30, "saved", "actions with a larger half-range count as unbounded", above=0)
 
     rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
     gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
@@ -202,6 +205,11 @@ class Settings:
     @property
     def batch_size(self) -> int:
         return self.num_envs * self.rollout_steps
+
+    @property
+    def effective_warmup_steps(self) -> int:
+        """A step may take two of the replay buffer's observations, so the warm-up fills at most half of it."""
+        return min(self.warmup_steps, self.memory_size // 2)
 
 
 # What a saved agent's weights and state depend on.

@@ -1,25 +1,25 @@
 """Settings that a file from an earlier release lacks."""
 
+import functools
+import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict
+from importlib import resources
 from typing import Any
 
-from acktr.config.settings import Settings
+from acktr.config.parsing import parse_settings
 
-# What every agent did before a setting existed, where that is not the setting's default.
-_BEFORE: dict[str, Any] = {
-    "image_layout": "shorter_end",
-    "widest_bounds": 1e6,
-    "tracking_camera": False,
-    "max_factor_size": 4096,
-}
 # Their old and new values differ only on unusual spaces, so they do not set two runs of a suite's task apart.
-DECIDED_BY_SPACES = frozenset(_BEFORE)
+DECIDED_BY_SPACES = frozenset({"image_layout", "widest_bounds", "tracking_camera", "max_factor_size"})
 
 
 def upgraded(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return a complete record of settings, as a run or an agent wrote it, with those added since at their old values.
 
-    Today's preset must not fill them in: the run would then pass for one of that preset.
+    Neither today's defaults nor today's preset may fill them in: the run would then pass for one of that preset.
     """
-    return asdict(Settings()) | _BEFORE | dict(values)
+    return _earlier() | {"env_kwargs": {}} | dict(values)
+
+
+@functools.cache
+def _earlier() -> dict[str, Any]:
+    return parse_settings(tomllib.loads((resources.files("acktr.config") / "earlier.toml").read_text("utf-8")))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from acktr.compute.blas import single_threaded_blas
+from acktr.compute.cores import single_threaded_blas
 from acktr.compute.private import single_precision_eigh
 from acktr.curvature.blocks.block import Arrays, Block, Eigensolver
 

@@ -8,8 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
-from acktr.compute.state import prefixed, section
-from acktr.compute.undo import Undo, remember
+from acktr.compute.state import Undo, prefixed, remember, section
 from acktr.curvature.averages import RunningAverages
 from acktr.curvature.cadence import affordable_periods, ramped
 from acktr.curvature.corrections import Corrections

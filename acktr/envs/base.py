@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from acktr.envs.layers import Facts
 from acktr.envs.statistics import Statistics
 from acktr.envs.traits import Watch
+from acktr.envs.wrappers import Facts
 
 
 class Step(NamedTuple):
@@ -66,7 +66,7 @@ class Envs(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def lanes(self) -> list[tuple[slice, "Envs"]]:
+    def groups(self) -> list[tuple[slice, "Envs"]]:
         """Return the groups that need not wait for each other, each with its rows."""
         return [(slice(0, self.num_envs), self)]
 

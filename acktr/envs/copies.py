@@ -13,9 +13,9 @@ from gymnasium import wrappers
 from gymnasium.vector import VectorEnv
 
 from acktr.config.keywords import from_plain, same_types, to_plain
-from acktr.envs.layers import is_team, layers, members
 from acktr.envs.registry import quietly
 from acktr.envs.traits import Traits, Watch, differing, traits_of
+from acktr.envs.wrappers import is_multi_agent, layers, members
 from acktr.errors import InputError
 
 _ADDED_BY_MAKE = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
@@ -78,7 +78,7 @@ class _Rebuilt:
 
 def _random_step(env: Any) -> bool:
     """Return whether the environment then needs a reset."""
-    if is_team(env):
+    if is_multi_agent(env):
         env.step({agent: env.action_space(agent).sample() for agent in env.agents})
         return not env.agents
     _, _, terminated, truncated, _ = env.step(env.action_space.sample())

@@ -7,20 +7,20 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from acktr.envs.layers import is_team, layers
+from acktr.envs.wrappers import is_multi_agent, layers
 from acktr.errors import InputError
 
 
 def modernized(env: Any) -> Any:
     """Return a Gymnasium or a parallel PettingZoo environment as it is, and an old one in an adapter."""
-    if is_team(env) and hasattr(env, "agent_iter"):
+    if is_multi_agent(env) and hasattr(env, "agent_iter"):
         raise InputError("The agents of this PettingZoo environment take turns. Give its parallel_env().")
-    if is_team(env) and not getattr(env, "possible_agents", None):
+    if is_multi_agent(env) and not getattr(env, "possible_agents", None):
         raise InputError(
             f"{type(env).__name__} has no possible_agents, and the batch needs a row for each. In its constructor, "
             "set possible_agents to a list of every agent that can appear."
         )
-    if is_team(env):
+    if is_multi_agent(env):
         return env
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("The factory returned a vector environment. Give that itself, or make a single one.")

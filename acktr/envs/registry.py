@@ -14,12 +14,12 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from acktr.config.keywords import literal_of
-from acktr.envs.atari import register_games
+from acktr.envs.backends.atari import register_games
 from acktr.envs.local_modules import import_advice
 from acktr.errors import InputError, suggestion
 
 
-class TeamSpec(EnvSpec):
+class MultiAgentSpec(EnvSpec):
     """A parallel environment of PettingZoo's. Its entry point makes all of it."""
 
 
@@ -37,7 +37,7 @@ def find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         _import(module, env_id)
-    if name not in gymnasium.registry and (team := _find_team(module, name)) is not None:
+    if name not in gymnasium.registry and (team := _find_multi_agent(module, name)) is not None:
         return team
     if name not in gymnasium.registry:
         register_games()
@@ -59,23 +59,24 @@ def find_spec(env_id: str) -> EnvSpec:
         )
         raise InputError(f"The environment {name} {problem}. Use {newest.id}.")
     hint = (
-        suggestion(name, {*gymnasium.registry, *_registered_teams()} - {name}) or " For your own, give module:Name-v0."
+        suggestion(name, {*gymnasium.registry, *_registered_multi_agent()} - {name})
+        or " For your own, give module:Name-v0."
     )
     raise InputError(f"There is no environment {name!r}.{hint}")
 
 
-def _find_team(package: str, name: str) -> TeamSpec | None:
+def _find_multi_agent(package: str, name: str) -> MultiAgentSpec | None:
     """Look in PettingZoo's registry, and for a module of the package that has a `parallel_env`."""
-    if name in _registered_teams():
-        return TeamSpec(name, functools.partial(sys.modules["pettingzoo"].make, "parallel", name))
+    if name in _registered_multi_agent():
+        return MultiAgentSpec(name, functools.partial(sys.modules["pettingzoo"].make, "parallel", name))
     path = f"{package}.{name}"
     if hasattr(sys.modules.get(package), "__path__") and name.isidentifier() and importlib.util.find_spec(path):
         make = getattr(_import(path, path), "parallel_env", None)
-        return make and TeamSpec(name, make)
+        return make and MultiAgentSpec(name, make)
     return None
 
 
-def _registered_teams() -> Collection[str]:
+def _registered_multi_agent() -> Collection[str]:
     return getattr(sys.modules.get("pettingzoo"), "parallel_registry", ())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from acktr.envs.layers import RUNNING_STATISTICS, can_freeze, layers, members
+from acktr.envs.wrappers import RUNNING_STATISTICS, can_freeze, layers, members
 from acktr.errors import InputError
 
 # The count, mean and variance, stacked, by the wrapper's attribute and its place from the inside, as in "obs_rms/0".

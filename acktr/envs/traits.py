@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from acktr.envs.layers import layers, members
+from acktr.envs.wrappers import layers, members
 
 Traits = dict[str, Any]  # by dotted name. None stands for what cannot be compared.
 

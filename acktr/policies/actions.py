@@ -1,11 +1,11 @@
-"""Any action space as some discrete choices and some real numbers, and sampling them on the host.
+"""Any action space as some discrete and some continuous actions, and sampling them on the host.
 
-A network's outputs for one observation are the logits of every choice, then the mean of every real number.
+A network's outputs for one observation are the logits of every discrete action, then the mean of every continuous one.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -13,14 +13,44 @@ from gymnasium import Space, spaces
 from acktr.envs.masks import MaskReader
 from acktr.envs.spaces import leaf_spaces, leaves, nest, options_and_start
 from acktr.errors import InputError
-from acktr.policies.noise import Noise
 
 ILLEGAL = -1e9  # the logit of a masked option. It is finite so that 0 × it is 0.
 _INTEGER_LIMITS = 2.0 ** np.array([31, 32, 63, 64])  # as bounds of a wide range, they only stand in for infinity
 
 
+class Noise(Protocol):
+    """What sampling actions needs of a NumPy generator. The first axis is the batch's."""
+
+    def gumbel(self, *, size: tuple[int, ...]) -> np.ndarray: ...
+
+    def standard_normal(self, size: tuple[int, ...], /) -> np.ndarray: ...
+
+
+class CorrelatedNoise:
+    """For the successive steps of some environments: n ← ρn + √(1 − ρ²) ε, so that each draw is still a unit normal.
+
+    A body with inertia averages independent draws away. Noise that lasts takes it as far with a smaller σ.
+    """
+
+    def __init__(self, rng: np.random.Generator, correlation: float, environments: int) -> None:
+        self._rng, self._correlation = rng, correlation
+        self._last, self._kept = np.zeros((environments, 1)), np.zeros((environments, 1))
+
+    def gumbel(self, *, size: tuple[int, ...]) -> np.ndarray:
+        return self._rng.gumbel(size=size)
+
+    def standard_normal(self, size: tuple[int, ...], /) -> np.ndarray:
+        self._last = self._kept * self._last + np.sqrt(1 - self._kept**2) * self._rng.standard_normal(size)
+        self._kept.fill(self._correlation)
+        return self._last
+
+    def forget(self, rows: np.ndarray) -> None:
+        """Make the next draw of these environments independent of those before."""
+        self._kept[rows] = 0
+
+
 @dataclass(frozen=True)
-class Choices:
+class DiscretePart:
     """A leaf whose elements are each `start` plus one of `options` choices."""
 
     space: Any
@@ -30,7 +60,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Reals:
+class ContinuousPart:
     """A leaf whose elements are `centre + radius × u`, clipped to the bounds. Finite bounds are at u = ±1."""
 
     space: Any
@@ -46,7 +76,7 @@ class Reals:
         return np.asarray(np.isclose(self.high - self.low, 2 * self.radius) | (self.high == self.low))
 
 
-def _reals(space: spaces.Box, first: int, widest: float) -> Reals:
+def _continuous_part(space: spaces.Box, first: int, widest: float) -> ContinuousPart:
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
     radius = high / 2 - low / 2
     at_a_limit = np.isclose(np.maximum(-low, high)[:, None], _INTEGER_LIMITS, rtol=1e-7).any(1)
@@ -56,7 +86,7 @@ def _reals(space: spaces.Box, first: int, widest: float) -> Reals:
         high = np.where(high >= 2.0**53, np.nextafter(high, 0), high)
     a, b = np.where(bounded, low, 0), np.where(bounded, high, 0)
     centre = np.where(bounded, (a + b) / 2, np.clip(0, low + 1, high - 1))
-    return Reals(space, slice(first, first + len(low)), centre, np.where(b > a, (b - a) / 2, 1), low, high)
+    return ContinuousPart(space, slice(first, first + len(low)), centre, np.where(b > a, (b - a) / 2, 1), low, high)
 
 
 class ActionCodec:
@@ -64,44 +94,48 @@ class ActionCodec:
 
     def __init__(self, space: Space, widest_bounds: float = 1e30) -> None:
         self.space = space
-        self.parts: list[Choices | Reals] = []
+        self.parts: list[DiscretePart | ContinuousPart] = []
         self.options: list[int] = []  # of each choice
-        self.num_reals = 0
+        self.num_continuous = 0
         for leaf in leaf_spaces(space, "action space"):
             if (discrete := options_and_start(leaf)) is None:
-                self.parts.append(_reals(leaf, self.num_reals, widest_bounds))
-                self.num_reals += math.prod(leaf.shape)
+                self.parts.append(_continuous_part(leaf, self.num_continuous, widest_bounds))
+                self.num_continuous += math.prod(leaf.shape)
             else:
                 options, start = (np.ravel(array).astype(np.int64) for array in discrete)
                 self.parts.append(
-                    Choices(leaf, slice(len(self.options), len(self.options) + len(options)), options, start)
+                    DiscretePart(leaf, slice(len(self.options), len(self.options) + len(options)), options, start)
                 )
                 self.options += options.tolist()
         ends = np.cumsum(self.options).tolist()
         self.logit_columns = [slice(end - size, end) for size, end in zip(self.options, ends, strict=True)]
         self.num_logits = sum(self.options)
-        self.bounded = np.array([flag for part in self.parts if isinstance(part, Reals) for flag in part.bounded], bool)
+        self.bounded = np.array(
+            [flag for part in self.parts if isinstance(part, ContinuousPart) for flag in part.bounded], bool
+        )
         self.mask_reader = MaskReader(space)
-        self.num_outputs = self.num_logits + self.num_reals
+        self.num_outputs = self.num_logits + self.num_continuous
         if not self.num_outputs:
             raise InputError(f"The action space {space} is empty. Give the agent something to choose.")
 
     def sample(self, outputs: np.ndarray, log_std: np.ndarray, masks: np.ndarray | None, rng: Noise | None) -> Any:
         """Return a batch of members of the space. With no `rng` they are the most likely ones."""
         size = len(outputs)
-        logits, reals = outputs[:, : self.num_logits], outputs[:, self.num_logits :]
+        logits, continuous = outputs[:, : self.num_logits], outputs[:, self.num_logits :]
         if self.options:
             logits = logits if rng is None else logits + rng.gumbel(size=logits.shape)
             logits = logits if masks is None else np.where(masks, logits, -np.inf)
-            choices = np.stack([logits[:, columns].argmax(1) for columns in self.logit_columns], 1)
-        if self.num_reals and rng is not None:
-            reals = reals + np.exp(log_std) * rng.standard_normal(reals.shape)
+            discrete = np.stack([logits[:, columns].argmax(1) for columns in self.logit_columns], 1)
+        if self.num_continuous and rng is not None:
+            continuous = continuous + np.exp(log_std) * rng.standard_normal(continuous.shape)
         parts = []
         for part in self.parts:
-            if isinstance(part, Choices):
-                values = choices[:, part.columns] + part.start
+            if isinstance(part, DiscretePart):
+                values = discrete[:, part.columns] + part.start
             else:
-                values = np.minimum(np.maximum(part.centre + part.radius * reals[:, part.columns], part.low), part.high)
+                values = np.minimum(
+                    np.maximum(part.centre + part.radius * continuous[:, part.columns], part.low), part.high
+                )
                 values = values if part.space.dtype.kind == "f" else np.rint(values)
             parts.append(values.astype(part.space.dtype).reshape(size, *part.space.shape))
         return nest(self.space, parts)
@@ -131,27 +165,27 @@ class ActionCodec:
                     f"{part.space}. Give the actions as the environment takes them: clipped, and whole if discrete."
                 )
 
-    def forbidden(self, choices: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    def forbidden(self, discrete: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Return whether each row of encoded choices has one that its mask forbids."""
         starts = np.array([columns.start for columns in self.logit_columns])
-        return np.asarray(~np.take_along_axis(masks, choices + starts, 1).all(1))
+        return np.asarray(~np.take_along_axis(masks, discrete + starts, 1).all(1))
 
     def encode(self, actions: Any, size: int) -> dict[str, np.ndarray]:
-        """Return `size` actions as their choices, their u, and each u's `side`: ±1 if it was clipped, else 0."""
-        choices = np.zeros((size, len(self.options)), np.int32)
-        reals, sides = np.zeros((2, size, self.num_reals), np.float32)
+        """Return `size` actions as their discrete, their u, and each u's `side`: ±1 if it was clipped, else 0."""
+        discrete = np.zeros((size, len(self.options)), np.int32)
+        continuous, sides = np.zeros((2, size, self.num_continuous), np.float32)
         for part, leaf in zip(self.parts, leaves(self.space, actions), strict=True):
             if np.size(leaf) != size * math.prod(part.space.shape):
                 raise InputError(f"The actions have shape {np.shape(leaf)}, which is not {size} of {part.space}.")
             values = np.reshape(leaf, (size, -1))
-            if isinstance(part, Choices):
-                choices[:, part.columns] = picked = values - part.start
+            if isinstance(part, DiscretePart):
+                discrete[:, part.columns] = picked = values - part.start
                 if not ((picked >= 0) & (picked < part.options)).all():
                     raise InputError(f"An action lies outside its space, {part.space}.")
             else:
-                reals[:, part.columns] = (np.clip(values, part.low, part.high) - part.centre) / part.radius
+                continuous[:, part.columns] = (np.clip(values, part.low, part.high) - part.centre) / part.radius
                 sides[:, part.columns] = (values >= part.high).astype(np.float32) - (values <= part.low)
-        return {"choices": choices, "reals": reals, "sides": sides}
+        return {"discrete": discrete, "continuous": continuous, "sides": sides}
 
     def read_masks(
         self, observations: Any, given: Any, leading: tuple[int, ...], valid: np.ndarray | None = None
@@ -176,7 +210,7 @@ class ActionCodec:
         starts = [columns.start for columns in self.logit_columns]
         if (possible := np.logical_or.reduceat(masks, starts, 1)).all():
             return masks
-        if not self.num_reals and not (legal := possible.any(1)).all():
+        if not self.num_continuous and not (legal := possible.any(1)).all():
             raise InputError(f"The action mask of environment {legal.argmin()} allows no action. Allow at least one.")
         masks = masks.copy()
         masks[:, starts] |= ~possible
@@ -200,9 +234,9 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
-def _outside(part: Choices | Reals, values: np.ndarray) -> np.ndarray:
+def _outside(part: DiscretePart | ContinuousPart, values: np.ndarray) -> np.ndarray:
     """Return which elements their leaf cannot hold, rounding errors aside."""
-    if isinstance(part, Choices):
+    if isinstance(part, DiscretePart):
         return (values < part.start) | (values >= part.start + part.options) | (values != np.floor(values + 0.0))
     precisions = [float(np.finfo(dtype).eps) for dtype in (values.dtype, part.space.dtype) if dtype.kind == "f"]
     slack = 1e-6 * part.radius + max(precisions, default=0) * np.abs(np.nan_to_num(values.astype(float)))

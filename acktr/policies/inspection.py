@@ -7,10 +7,14 @@ import numpy as np
 from scipy import special
 
 from acktr.errors import InputError
-from acktr.policies import squashed
-from acktr.policies.actions import ActionCodec, Reals
-from acktr.policies.likelihood import LOG_ROOT_TWO_PI, log_choices, log_probabilities
-from acktr.policies.policy import Policy, Query
+from acktr.policies.actions import ActionCodec, ContinuousPart
+from acktr.policies.actor_critic import ActorCritic, Query
+from acktr.policies.distributions import (
+    LOG_ROOT_TWO_PI,
+    log_choices,
+    log_probabilities,
+    squashed_parameters,
+)
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(41)  # for expectations under a unit normal
 _INSIDE_BOUNDS = 1 - 1e-6
@@ -34,12 +38,12 @@ def encoded_actions(codec: ActionCodec, actions: Any, size: int) -> dict[str, np
         return None
     codec.check(actions, (size,))
     encoded = codec.encode(actions, size)
-    if not np.isfinite(encoded["reals"]).all():
+    if not np.isfinite(encoded["continuous"]).all():
         raise InputError("An action holds NaN or an infinity.")
     return encoded
 
 
-def inspect(policy: Policy, query: Query, actions: dict[str, np.ndarray] | None, values: np.ndarray) -> Inspection:
+def inspect(policy: ActorCritic, query: Query, actions: dict[str, np.ndarray] | None, values: np.ndarray) -> Inspection:
     codec, snapshot = policy.actions, policy.snapshot()
     heads, state = snapshot.act(query.inputs, query.state)
     outputs, size = heads.outputs.astype(np.float64), len(values)
@@ -50,8 +54,8 @@ def inspect(policy: Policy, query: Query, actions: dict[str, np.ndarray] | None,
         mean, std = outputs[:, codec.num_logits :], np.tile(np.exp(snapshot.log_std), (size, 1))
         entropy = special.entr(choices).sum(1) + np.sum(snapshot.log_std + LOG_ROOT_TWO_PI + 0.5)
         log_probs = actions and log_probabilities(codec, outputs, snapshot.log_std, query.masks, actions)
-    reals = [part for part in codec.parts if isinstance(part, Reals)]
-    centre, radius = (np.concatenate([[], *(getattr(p, name) for p in reals)]) for name in ("centre", "radius"))
+    continuous = [part for part in codec.parts if isinstance(part, ContinuousPart)]
+    centre, radius = (np.concatenate([[], *(getattr(p, name) for p in continuous)]) for name in ("centre", "radius"))
     if actions is not None:  # a density changes with the units, and the probability of a tail does not
         log_probs = log_probs - (policy.is_squashed | (actions["sides"] == 0)) @ np.log(radius)
     shape = (size, *(codec.space.shape or (-1,)))
@@ -60,8 +64,8 @@ def inspect(policy: Policy, query: Query, actions: dict[str, np.ndarray] | None,
         "entropy": entropy + np.log(radius).sum(),
         "log_probs": log_probs,
         "probabilities": choices if codec.options else None,
-        "mean": (centre + radius * mean).reshape(shape) if reals else None,
-        "std": (radius * std).reshape(shape) if reals else None,
+        "mean": (centre + radius * mean).reshape(shape) if continuous else None,
+        "std": (radius * std).reshape(shape) if continuous else None,
     }
     arrays: dict[str, Any] = {k: v if v is None or query.is_batch else v[0] for k, v in found.items()}
     return Inspection(state=state, **arrays)
@@ -69,13 +73,13 @@ def inspect(policy: Policy, query: Query, actions: dict[str, np.ndarray] | None,
 
 def _squashed(outputs: np.ndarray, actions: dict[str, np.ndarray] | None) -> tuple[Any, ...]:
     """The "mean" is the squashed one, which deterministic play takes. The rest is of the squashed distribution."""
-    mean, log_std = squashed.mean_and_log_std(outputs)
+    mean, log_std = squashed_parameters(outputs)
     drawn, weights = mean[..., None] + np.exp(log_std)[..., None] * _NODES, _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
     variance = np.square(np.tanh(drawn) - (np.tanh(drawn) @ weights)[..., None]) @ weights
     entropy = (log_std + LOG_ROOT_TWO_PI + 0.5 + _log_slope(drawn) @ weights).sum(1)
     log_probs = None
     if actions is not None:
-        taken = np.arctanh(np.clip(actions["reals"].astype(np.float64), -_INSIDE_BOUNDS, _INSIDE_BOUNDS))
+        taken = np.arctanh(np.clip(actions["continuous"].astype(np.float64), -_INSIDE_BOUNDS, _INSIDE_BOUNDS))
         z = (taken - mean) * np.exp(-log_std)
         log_probs = -(0.5 * z * z + log_std + LOG_ROOT_TWO_PI + _log_slope(taken)).sum(1)
     return np.tanh(mean), np.sqrt(variance), entropy, log_probs

@@ -8,8 +8,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from acktr.config.specs import TrunkSpec
-
 HostPass = Callable[[np.ndarray], np.ndarray]
 _EPSILON = 1e-6
 
@@ -81,15 +79,6 @@ def _rms_norm(x: tf.Tensor) -> Any:
     scale = tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + _EPSILON)
     y = x * scale
     return y, lambda signal: scale * (signal - y * tf.reduce_mean(signal * y, -1, keepdims=True))
-
-
-def hidden_layers(spec: TrunkSpec, initializer: str, rng: np.random.Generator, name: str) -> list[Layer]:
-    gain = 1.0 if spec.activation == "tanh" or initializer == "columns" else math.sqrt(2)
-    layers: list[Layer] = []
-    for depth, units in enumerate(spec.hidden_sizes):
-        layers += [Dense(units, gain, initializer, rng, f"{name}_dense{depth}")]
-        layers += [*[RmsNorm()] * spec.normalize_layers, Activation(str(spec.activation))]
-    return layers
 
 
 def orthogonal(gain: float, rng: np.random.Generator) -> Any:

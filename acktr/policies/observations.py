@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from acktr.envs.normalization import RunningMoments, Total
+from acktr.data.normalizers import RunningMoments, Total
 from acktr.envs.spaces import check_observation_space, leaf_spaces, leaves
 from acktr.errors import InputError
 
@@ -137,6 +137,11 @@ class ObservationCodec:
         self.normalizers = {str(i): own for i, p in enumerate(self.parts) if (own := p.moments or p.background)}
         if not self.features + self.pixels:
             raise InputError(f"The observation space {space} is empty. Give the agent at least one number.")
+
+    @property
+    def is_new(self) -> bool:
+        """Whether a normaliser has yet to see anything."""
+        return any(not moments.count for moments in self.normalizers.values())
 
     @property
     def has_large_image(self) -> bool:

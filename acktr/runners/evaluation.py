@@ -9,13 +9,13 @@ import gymnasium
 import numpy as np
 
 from acktr.config.parsing import parse_count
+from acktr.envs.backends.serial import SerialEnvs
+from acktr.envs.backends.vector import VectorEnvs
 from acktr.envs.infos import InfoPicker, SuccessOnce, mean_info, success_once_rate, success_rate
 from acktr.envs.legacy import modernized
-from acktr.envs.serial import SerialEnvs
-from acktr.envs.sources import is_factory
+from acktr.envs.maker import is_factory
 from acktr.envs.spaces import interchangeable, nest
 from acktr.envs.statistics import frozen
-from acktr.envs.vector import VectorEnvs
 from acktr.errors import EnvError, InputError
 from acktr.protocols import Agent
 
@@ -82,7 +82,7 @@ def evaluate(
     seed = parse_count("seed", seed, 0)
     rng, pick = None if deterministic else np.random.default_rng(seed), InfoPicker(agent.settings.info_keys)
     results: list[_Result] = []
-    with _opened(agent, env) as (made, envs), frozen(made, agent.supply.source.latest_statistics()):
+    with _opened(agent, env) as (made, envs), frozen(made, agent.env_maker.latest_statistics()):
         if not interchangeable(envs.action_space, ours := agent.policy.actions.space, with_bounds=True):
             raise InputError(
                 f"The agent acts in {ours}, but this environment takes {envs.action_space}. "
@@ -90,7 +90,7 @@ def evaluate(
             )
         watch = None if on_step is None else lambda: on_step(made)
         # The agent's own environment may give masks only now and then.
-        lacks_masks = agent.policy.uses_masks and not agent.supply.source.owns(made)
+        lacks_masks = agent.policy.uses_masks and not agent.env_maker.owns(made)
         while len(results) < episodes:
             played, had_masks = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
             played = [result._replace(info=pick(result.info)) for result in played]
@@ -112,11 +112,11 @@ def _opened(agent: Agent, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEn
     with contextlib.ExitStack() as stack:
         if env is None or isinstance(env, str) or is_factory(env):
             space = agent.policy.observations.space
-            made = agent.make_env() if env is None else agent.supply.make_other(env, agent.settings, space)
+            made = agent.make_env() if env is None else agent.env_maker.make_other(env, agent.settings, space)
             stack.callback(made.close)
         else:
             made = modernized(env)
-        lives = agent.supply.source.lives_end_returns
+        lives = agent.env_maker.lives_end_returns
         yield made, SerialEnvs(lambda: made, 1, lives_end_returns=lives, auto_reset=False)
 
 

@@ -27,7 +27,7 @@ from acktr.cli import devices, resume, settings
 from acktr.cli.main import guarded, main
 from acktr.cli.parser import Parser
 from acktr.config.files import config_text, resolve_settings
-from acktr.recording.directory import Claim, RunDirectory
+from acktr.storage.directory import Claim, RunDirectory
 from common.commands import ROOT, log_problems, logged_steps
 from common.dense import flat
 from common.fake_runs import write_run

@@ -10,7 +10,7 @@ from gymnasium import wrappers
 
 from acktr import ACKTR, evaluate
 from acktr.config.settings import Settings
-from acktr.envs.sources import Source
+from acktr.envs.maker import EnvMaker
 from acktr.errors import InputError
 from common.toy_envs import Counter, Echo
 
@@ -26,7 +26,7 @@ def played(env, steps=30):
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Hopper-v5", "ale_py:Pong-v4"])
 def test_an_unchanged_environment_is_saved_as_its_id_even_after_play(env_id):
-    source = Source.of(played(gymnasium.make(env_id))).detached()
+    source = EnvMaker.of(played(gymnasium.make(env_id))).detached()
     assert source.env_id == env_id.rpartition(":")[2]
     assert source.make_one(Settings()).spec.kwargs == gymnasium.spec(source.env_id).kwargs
 
@@ -45,15 +45,15 @@ def test_a_changed_environment_is_evaluated_and_saved_with_its_change(when, tmp_
 def test_a_changed_table_and_nested_time_limits_are_kept():
     env = gymnasium.make("FrozenLake-v1")
     env.unwrapped.P[14][2] = [(1.0, 15, 7.0, True)]
-    assert Source.of(env).make_one(Settings()).unwrapped.P[14][2] == [(1.0, 15, 7.0, True)]
+    assert EnvMaker.of(env).make_one(Settings()).unwrapped.P[14][2] == [(1.0, 15, 7.0, True)]
     limited = wrappers.TimeLimit(gymnasium.make("Pendulum-v1", max_episode_steps=5), 9)
-    assert Source.of(limited).make_one(Settings()).spec.max_episode_steps == 5
+    assert EnvMaker.of(limited).make_one(Settings()).spec.max_episode_steps == 5
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, wrappers.ClipAction])
 def test_a_change_that_no_copy_has_is_refused(wrap):
     env = wrap(gymnasium.make("Hopper-v5"))
-    source = Source.of(played(env))
+    source = EnvMaker.of(played(env))
     source.make_one(Settings()).close()
     env.unwrapped.model.opt.gravity[2] = -3
     with pytest.raises(InputError, match=r"model.opt.gravity was changed.*as env="):
@@ -71,7 +71,7 @@ def test_what_a_given_wrapper_has_learnt_is_saved(tmp_path):
 
 def test_an_environment_that_can_no_longer_be_pickled_is_copied_as_given_unless_that_loses_something():
     plain, normalized = Counter(), wrappers.NormalizeObservation(Counter())
-    sources = [Source.of(env) for env in (plain, normalized)]
+    sources = [EnvMaker.of(env) for env in (plain, normalized)]
     plain.lock = normalized.unwrapped.lock = threading.Lock()
     played(normalized)
     assert isinstance(sources[0].make_one(Settings()), Counter)
@@ -149,7 +149,7 @@ def test_an_environment_that_forgets_its_seed_is_seeded_all_the_same():
         def reset(self, *, seed=None, options=None):
             return self.np_random.random(1, np.float32), {}
 
-    first, again = (Source.of(Forgetful).open(Settings(), 2, 0).reset(5)[0] for _ in range(2))
+    first, again = (EnvMaker.of(Forgetful).open(Settings(), 2, 0).reset(5)[0] for _ in range(2))
     np.testing.assert_array_equal(first, again)
     assert first[0] != first[1]
 
@@ -159,4 +159,4 @@ def test_a_wrapper_whose_reset_takes_no_seed_works():
         def reset(self):
             return self.env.reset()
 
-    assert Source.of(Old(Counter())).open(Settings(), 1, 0).reset(0)[0].tolist() == [[0]]
+    assert EnvMaker.of(Old(Counter())).open(Settings(), 1, 0).reset(0)[0].tolist() == [[0]]

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
 from acktr import ACKTR, evaluate
-from acktr.runners.batch import Episode, pack_episodes, unpack_episodes
+from acktr.data.batch import Episode, pack_episodes, unpack_episodes
 from acktr.runners.evaluation import Evaluation
 from common.toy_envs import Echo
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from acktr import ACKTR, evaluate
 from acktr.config.settings import Settings
+from acktr.envs.maker import EnvMaker
 from acktr.envs.masks import MaskReader
-from acktr.envs.sources import Source
 from acktr.errors import InputError
 from acktr.policies.actions import ActionCodec
 from common.drawn_spaces import DISCRETE, nested
@@ -52,7 +52,7 @@ def test_a_mask_allows_exactly_what_gymnasium_samples(space, seed):
     mask = random_mask(space, rng)
     space.seed(seed)
     theirs = values_taken(codec, [space.sample(mask) for _ in range(60)])
-    outputs, log_std = np.zeros((60, codec.num_outputs)), np.zeros(codec.num_reals)
+    outputs, log_std = np.zeros((60, codec.num_outputs)), np.zeros(codec.num_continuous)
     ours = codec.sample(outputs, log_std, codec.read_masks(None, mask, (60,)), rng)
     assert [set(column) for column in codec.encode(ours, 60)["choices"].T.tolist()] == theirs
 
@@ -73,8 +73,8 @@ def test_a_vector_environment_gives_the_masks_of_its_members(space, mode, conven
 
     make = lambda: Changing(action_space=space)
     vector = SyncVectorEnv([make] * 3, autoreset_mode=mode)
-    single = Source.of(make).open(Settings(), 3, 0)
-    envs = Source.of(vector).open(Settings(), 3, 0)
+    single = EnvMaker.of(make).open(Settings(), 3, 0)
+    envs = EnvMaker.of(vector).open(Settings(), 3, 0)
     np.testing.assert_array_equal(envs.reset(0)[1], single.reset(0)[1])
     masks = [envs.step(vector.action_space.sample()).masks for _ in range(1 + (mode is AutoresetMode.NEXT_STEP))][-1]
     np.testing.assert_array_equal(masks, [MaskReader(space).read(member.mask) for member in vector.envs])

@@ -25,15 +25,15 @@ LARGEST = np.finfo(np.float32).max
 def test_every_action_is_in_its_space_and_its_encoding_gives_it_back(space):
     codec, rng = ActionCodec(space), np.random.default_rng(0)
     outputs = rng.normal(size=(12, codec.num_outputs)) * np.repeat([0.3, 3, 1e25], 4)[:, None]
-    log_std = np.zeros(codec.num_reals)
+    log_std = np.zeros(codec.num_continuous)
     with warnings.catch_warnings(action="error"):
         actions = codec.sample(outputs, log_std, None, rng)
     assert all(space.contains(row(space, actions, index)) for index in range(12))
     encoded = codec.encode(actions, 12)
-    logits = [np.eye(n)[column] for n, column in zip(codec.options, encoded["choices"].T, strict=True)]
-    again = codec.encode(codec.sample(np.hstack([*logits, encoded["reals"]]), log_std, None, None), 12)
-    np.testing.assert_array_equal(again["choices"], encoded["choices"])
-    np.testing.assert_allclose(again["reals"], encoded["reals"], rtol=1e-5, atol=1e-5)
+    logits = [np.eye(n)[column] for n, column in zip(codec.options, encoded["discrete"].T, strict=True)]
+    again = codec.encode(codec.sample(np.hstack([*logits, encoded["continuous"]]), log_std, None, None), 12)
+    np.testing.assert_array_equal(again["discrete"], encoded["discrete"])
+    np.testing.assert_allclose(again["continuous"], encoded["continuous"], rtol=1e-5, atol=1e-5)
 
 
 @settings(max_examples=60)

@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from acktr import ACKTR, evaluate
 from acktr.errors import InputError
+from acktr.export import export
 from acktr.policies.observations import ObservationCodec
-from acktr.runs.export import export
 from common.toy_envs import Bandit
 
 SCENERY = np.random.default_rng(0).integers(50, 150, (8, 8, 1), np.uint8)

@@ -11,10 +11,10 @@ from acktr import ACKTR, evaluate
 from acktr.callbacks import Evaluate
 from acktr.envs.spaces import leaves, nest
 from acktr.errors import InputError
-from acktr.learning.distribution import ActionDistribution
+from acktr.export import export
+from acktr.export.graph import leaf_names
 from acktr.policies.actions import ActionCodec
-from acktr.runs.export import export
-from acktr.runs.export.graph import leaf_names
+from acktr.policies.distributions import ActionDistribution
 from common.toy_envs import Bandit, Masked, Memory
 
 

@@ -9,9 +9,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from acktr import ACKTR
-from acktr.policies import differences, inference
-from acktr.policies.differences import differentiate_by_differences
-from acktr.policies.incremental import IncrementalPass
+from acktr.policies.cpu import differences, inference
+from acktr.policies.cpu.differences import differentiate_by_differences
+from acktr.policies.cpu.incremental import IncrementalPass
 from acktr.runners import store
 
 

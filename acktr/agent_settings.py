@@ -1,0 +1,62 @@
+"""The settings of an agent that is being made or loaded."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+
+from acktr.config.files import resolve_settings
+from acktr.config.idle import changed, warn_of_first_weights
+from acktr.config.memory import check_memory
+from acktr.config.settings import FIXED_SETTINGS, Settings
+from acktr.envs.base import Envs
+from acktr.envs.maker import EnvMaker
+from acktr.errors import InputError
+from acktr.policies.observations import ObservationCodec
+from acktr.storage import agent_file, custom_parts
+
+Spaces = tuple[Space, Space]  # the observations' and the actions'
+
+
+class AgentSettings(NamedTuple):
+    settings: Settings
+    spaces: Spaces
+    asked: set[str]  # the settings that the user chose, and so must have an effect
+
+
+def for_new_agent(
+    maker: EnvMaker, overrides: Mapping[str, Any], spaces: Spaces | None, open_envs: Callable[[Settings], Envs]
+) -> AgentSettings:
+    """With no spaces given, the environments are opened. What they show can still change the preset."""
+    preset = maker.default_preset(overrides)
+    settings = maker.new_settings(preset, overrides)
+    stack = settings.frame_stack  # before any environment allocates one
+    check_memory(settings, stack, 84 * 84 * stack * (preset in ("atari", "pixels")))
+    if spaces is None:
+        envs = open_envs(settings)
+        spaces, preset = (envs.observation_space, envs.action_space), maker.preset_once_open(preset, envs)
+    if preset == "control" and ObservationCodec(spaces[0], False, False, settings.image_layout).has_large_image:
+        preset = "pixels"
+    settings = maker.new_settings(preset, overrides)
+    return AgentSettings(settings, spaces, changed(overrides, resolve_settings(settings.preset, {})))
+
+
+def for_saved_agent(
+    path: Path, saved: agent_file.SavedAgent, env: Any, overrides: Mapping[str, Any], allow_pickle: bool, restart: bool
+) -> tuple[EnvMaker, AgentSettings]:
+    asked = changed(overrides, saved.settings)
+    # Another environment may come stacked or drawn by other means. Its spaces are checked instead.
+    for name in asked.intersection([*FIXED_SETTINGS, *(("frame_stack", "pixels") if env is None else ())]):
+        raise InputError(f"{name} is {getattr(saved.settings, name)!r} in this agent, and its weights depend on that.")
+    warn_of_first_weights(asked, restart=restart)
+    own = replace(saved.settings, total_steps=0) if restart else saved.settings
+    if env is None:
+        with agent_file.blaming(path):
+            maker = custom_parts.restore_env(saved.env, saved.arrays, allow_pickle)
+        settings = replace(own, **overrides)
+    else:
+        maker = custom_parts.with_saved_statistics(EnvMaker.of(env), saved.arrays)
+        settings = maker.moved_settings(vars(own), overrides, env == saved.env["id"])
+    return maker, AgentSettings(settings, (saved.observation_space, saved.action_space), asked)

@@ -1,0 +1,90 @@
+"""Behaviour cloning: K-FAC steps on the log-likelihood of demonstrated actions."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from acktr import kfac
+from acktr.algorithms.losses import LossOutput, policy_gradient_loss
+from acktr.data.minibatch import Minibatch
+from acktr.envs.spaces import first_not_finite
+from acktr.errors import InputError, RunError
+from acktr.policies.actor_critic import ActorCritic
+from acktr.policies.distributions import squashed_parameters
+
+_EXAMPLES = {"images": 64, "vectors": 512}  # in each step
+_ENTROPY_COEF = 0.02  # keeps the clone from becoming too sure to explore
+_LEAST_LOG_STD = -2.5  # likewise
+_SETTLED_COUNT = 1e9  # as many steps as the demonstrations' statistics count for, so that training hardly moves them
+_INSIDE_BOUNDS = 0.99  # where a squashed policy takes an action at a bound to lie
+
+
+def imitate(policy: ActorCritic, observations: Any, actions: Any, masks: Any, steps: int, seed: int) -> None:
+    minibatch, network, rng = (
+        _demonstrations(policy, observations, actions, masks),
+        policy.networks[0],
+        np.random.default_rng(seed),
+    )
+    count = len(minibatch.weights)
+    size = min(count, _EXAMPLES["images" if policy.observations.images else "vectors"])
+    optimizer = kfac.KfacOptimizer(
+        tf.autograph.experimental.do_not_convert(lambda batch: _objective(policy, batch)),
+        network.trainable_variables,
+        learning_rate=0.3,
+        norm_constraint=lambda step: 0.02 * (1 - step / steps) ** 2,
+        momentum=0.5,
+        damping=0.01,
+        cold_steps=0,
+        stats_period=2,
+        refresh_period=lambda step: min(2 + step // 8, 50 if policy.observations.images else 10),
+        async_refresh=False,
+        seed=seed % 2**31,
+    )
+    for _ in range(steps):
+        optimizer.step(minibatch.map(operator.itemgetter(rng.choice(count, size, False))))
+        network.constrain()
+        if policy.is_squashed:  # as replay will, which would otherwise bend the clone at its first step
+            network.renormalize()
+        if network.log_std is not None:
+            network.log_std.assign(tf.maximum(network.log_std, _LEAST_LOG_STD))
+    if optimizer.skipped_steps > steps // 2:
+        raise RunError("Cloning cannot step: its loss is not finite. Nothing was changed.")
+
+
+def _demonstrations(policy: ActorCritic, observations: Any, actions: Any, masks: Any) -> Minibatch:
+    if policy.state_size:
+        raise InputError("imitate takes single steps, so it cannot teach an LSTM. Set lstm_size to 0.")
+    codec = policy.observations
+    arrays, leading = codec.split(observations)
+    size = len(arrays[0])
+    if not leading or not size:
+        raise InputError("imitate needs a batch of observations, and as many actions.")
+    encoded, masks = policy.encode_actions(observations, actions, masks, leading)
+    if (where := first_not_finite([*arrays, encoded["continuous"]])) is not None:
+        raise InputError(f"Demonstration {where[0]} holds NaN or an infinity.")
+    policy.uses_masks |= masks is not None
+    if codec.is_new:
+        codec.observe(arrays, np.ones(size, bool), list)
+        for moments in codec.normalizers.values():
+            variance = np.where(moments.inverse_deviation > 0, moments.variance, 1.0)
+            moments.set_state({"count": np.array(_SETTLED_COUNT), "mean": moments.mean, "variance": variance})
+        policy.sync()
+    ones = np.ones(size, np.float32)
+    return Minibatch(codec.encode(arrays), ones, encoded, None if masks is None else np.array(masks), advantages=ones)
+
+
+def _objective(policy: ActorCritic, minibatch: Minibatch) -> LossOutput:
+    network = policy.networks[0]
+    outputs = network.step(minibatch.inputs, None)[0].outputs
+    if not policy.is_squashed:
+        return policy_gradient_loss(network, policy.actions, outputs, minibatch, _ENTROPY_COEF).penalized(
+            network.penalties()
+        )
+    assert minibatch.actions is not None
+    mean, log_std = squashed_parameters(outputs, tf.sigmoid)
+    drawn = tf.atanh(tf.clip_by_value(minibatch.actions["continuous"], -_INSIDE_BOUNDS, _INSIDE_BOUNDS))
+    errors = tf.square(drawn - mean) + np.exp(2 * _LEAST_LOG_STD)  # as if the actions had that much noise
+    loss = tf.reduce_mean(tf.reduce_sum(0.5 * errors * tf.exp(-2 * log_std) + log_std, 1))
+    return LossOutput(loss, [kfac.Normal(mean, tf.exp(log_std))], {}).penalized(network.penalties())

@@ -1,0 +1,1 @@
+"""Batches, the rollout and replay buffers, and the normalisers."""

@@ -1,0 +1,1 @@
+"""The ways of stepping many environments, each a subclass of `Envs`."""

@@ -1,0 +1,152 @@
+"""Environments stepped one after another in this process."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+
+from acktr.envs.backends.multi_agent import MultiAgentEnv
+from acktr.envs.base import Envs, Outcome, Step
+from acktr.envs.infos import numbers_in, one_number, success_in
+from acktr.envs.masks import MaskReader, mask_method, stack_masks
+from acktr.envs.spaces import map_leaves, row, stack
+from acktr.envs.statistics import Statistics, resume, statistics_of
+from acktr.envs.traits import take_over
+from acktr.envs.wrappers import facts_of, is_multi_agent
+from acktr.errors import EnvError
+
+
+def joined(space: Space, outcomes: Sequence[Outcome]) -> Step:
+    observations, masks, rewards, terminated, truncated, finals, infos, valid, flags = zip(*outcomes, strict=True)
+    return Step(
+        stack(space, observations),
+        stack_masks(list(masks)),
+        np.array(rewards),
+        np.array(terminated),
+        np.array(truncated),
+        {index: final for index, final in enumerate(finals) if final is not None},
+        np.array([info is not None for info in infos]),
+        None if valid[0] is None else np.array(valid),
+        {index: info for index, info in enumerate(infos) if info is not None},
+        {index: flag for index, flag in enumerate(flags) if flag is not None},
+    )
+
+
+class SingleEnv:
+    """One environment. With `auto_reset`, it resets in the step that ends its episode."""
+
+    def __init__(self, env: gymnasium.Env, auto_reset: bool, lives_end_returns: bool) -> None:
+        self.env, self.observation_space, self.action_space = env, env.observation_space, env.action_space
+        self._masks = MaskReader(env.action_space)
+        self._auto_reset, self._lives_end_returns = auto_reset, lives_end_returns
+
+    def reset(self, seed: int | None) -> list[Outcome]:
+        if seed is not None and isinstance(self.env.unwrapped.np_random, np.random.Generator):
+            with contextlib.suppress(AttributeError):
+                self.env.unwrapped.np_random = np.random.default_rng(seed)  # many a `reset` forgets its seed
+        observation, self.info = self.env.reset(seed=seed)
+        self._lives, self._mask_method = self.info.get("lives", 0), mask_method(self.env)
+        return [Outcome(observation, self._masks.find(observation, self.info, self._mask_method))]
+
+    def step(self, actions: Sequence[Any]) -> list[Outcome]:
+        observation, reward, terminated, truncated, info = self.env.step(actions[0])
+        self.info, success = info, success_in(info)
+        reward = reward if isinstance(reward, float) else one_number(reward)
+        if terminated or truncated:
+            # Copied, since an environment may write the next episode into the same array.
+            final = None if terminated else map_leaves(np.array, self.observation_space, observation)
+            ending = (reward, bool(terminated), not terminated, final, numbers_in(info))
+            start = self.reset(None)[0] if self._auto_reset else Outcome(observation, None)
+            return [Outcome(start.observation, start.mask, *ending)._replace(success=success)]
+        lost_life = False
+        if self._lives_end_returns:
+            lives = info.get("lives", 0)
+            lost_life, self._lives = bool(lives < self._lives), lives
+        mask = self._masks.find(observation, info, self._mask_method)
+        return [Outcome(observation, mask, reward, lost_life, success=success)]
+
+    def latest_infos(self) -> list[dict[str, float]]:
+        return [numbers_in(self.info)]
+
+
+class SerialEnvs(Envs):
+    """`first` is the number that the first of these environments has in messages. Only `owned` ones get closed."""
+
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        count: int,
+        *,
+        first: int = 0,
+        lives_end_returns: bool = False,
+        auto_reset: bool = True,
+        owned: bool = True,
+    ) -> None:
+        self._players = [
+            MultiAgentEnv(env, auto_reset)
+            if is_multi_agent(env := make())
+            else SingleEnv(env, auto_reset, lives_end_returns)
+            for _ in range(count)
+        ]
+        self._first, self._owned = first, owned
+        self._claims: list[Callable[[], bool]] = []
+        self.facts = facts_of(self._players[0].env)
+        self.num_envs = count * self.facts.seats
+        self.observation_space, self.action_space = self._players[0].observation_space, self._players[0].action_space
+        if len({id(player.env.unwrapped) for player in self._players}) < count:
+            raise ValueError("The factory returned the same environment twice. Make a new one in each call.")
+
+    def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
+        step = joined(self.observation_space, self.reset_each(seed))
+        return step.observations, step.masks
+
+    def step(self, actions: Any) -> Step:
+        return joined(self.observation_space, self.step_each(actions))
+
+    def reset_each(self, seed: int) -> list[Outcome]:
+        self._claims = [take_over(player.env, self) for player in self._players]
+        return self._each(lambda player, index: player.reset(seed + self._first + index))
+
+    def step_each(self, actions: Any) -> list[Outcome]:
+        if not isinstance(actions, np.ndarray):
+            actions = [row(self.action_space, actions, index) for index in range(self.num_envs)]
+        seats = self.facts.seats
+        return self._each(lambda player, index: player.step(actions[index * seats : (index + 1) * seats]))
+
+    def read_statistics(self) -> Statistics:
+        return statistics_of(player.env for player in self._players)
+
+    def resume_statistics(self, statistics: Statistics, copies: int = 0) -> None:
+        """`copies` counts the environments of all workers."""
+        for player in self._players:
+            resume(player.env, statistics, copies or len(self._players))
+
+    def is_ours(self) -> bool:
+        return all(holds() for holds in self._claims)
+
+    def latest_infos(self) -> list[dict[str, float]]:
+        return [info for player in self._players for info in player.latest_infos()]
+
+    def is_over(self) -> bool:
+        """Whether no agent of any PettingZoo environment is left."""
+        return all(isinstance(player, MultiAgentEnv) and not player.playing for player in self._players)
+
+    def close(self) -> None:
+        for player in self._players if self._owned else ():
+            player.env.close()
+
+    def _each(self, call: Callable[[Any, int], list[Outcome]]) -> list[Outcome]:
+        outcomes = []
+        try:
+            for index, player in enumerate(self._players):
+                self.current = self._first + index
+                outcomes += call(player, index)
+        except (Exception, SystemExit) as error:
+            raise EnvError(f"environment {self.current} raised {error!r}.\n{traceback.format_exc().rstrip()}") from None
+        finally:
+            self.current = None
+        return outcomes

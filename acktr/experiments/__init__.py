@@ -1,0 +1,1 @@
+"""Work on whole runs: jobs, sweeps, suites, comparing and plotting."""

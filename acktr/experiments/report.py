@@ -1,0 +1,122 @@
+"""A suite's table and curves."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+from acktr.experiments.intervals import confidence_interval
+from acktr.experiments.plotting import Line, plot_lines
+from acktr.experiments.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, WINDOW, Result
+from acktr.experiments.suites import Suite, task_of
+
+Groups = dict[tuple[str, str], list[Result]]  # by environment and preset
+
+
+def table(suite: Suite, results: Sequence[Result], failed: Sequence[tuple[str, str, int]] = ()) -> str:
+    """Return Markdown: a row for each environment and preset, and then what the figures mean.
+
+    `failed` has the environment, the preset and the seed of each run that ended in an error.
+    """
+    groups = _grouped(suite, results)
+    names = ["Task", "Preset", "Steps", "Seed: score", "Mean", "95% interval", *(p.name for p in suite.published)]
+    lost: dict[tuple[str, str], list[str]] = {}
+    for env, preset, seed in failed:
+        lost.setdefault((env, preset), []).append(f"{seed}: failed")
+    rows = [names, ["---"] * len(names), *(_row(suite, group, lost.pop(key, [])) for key, group in groups.items())]
+    rows += [[*key, "–", "; ".join(seeds), *["–"] * (len(names) - 4)] for key, seeds in lost.items()]
+    notes = _notes(suite, groups) + ["**Failed runs** are in no mean or ratio, so those may flatter."] * bool(failed)
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n" + "".join(f"- {note}\n" for note in notes)
+
+
+def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
+    """Draw the training curves, and return whether there were any."""
+    lines = [Line(result.env, result.preset, *np.transpose(result.curve)) for result in results if result.curve]
+    reference = suite.published[0]
+    levels = {line.env: reference.scores[task_of(line.env)] for line in lines if task_of(line.env) in reference.scores}
+    if lines:
+        label = reference.name if reference.own_steps else f"{reference.name} at {_millions(suite.steps)}"
+        plot_lines(lines, out, "steps", f"training return, mean of {WINDOW} episodes", levels, label)
+    return bool(lines)
+
+
+def _grouped(suite: Suite, results: Sequence[Result]) -> Groups:
+    envs = list(dict.fromkeys([*suite.envs, *(result.env for result in results)]))
+    groups: Groups = {}
+    for result in sorted(results, key=lambda r: (envs.index(r.env), suite.presets.index(r.preset), r.seed)):
+        groups.setdefault((result.env, result.preset), []).append(result)
+    return groups
+
+
+def _scores(group: list[Result]) -> list[float]:
+    return [result.score for result in group if result.score is not None]
+
+
+def _row(suite: Suite, group: list[Result], failed: list[str]) -> list[str]:
+    """A published figure stands only beside runs of its own steps, unless its source says that it had others."""
+    scores, first = _scores(group), group[0]
+    is_whole = all(result.steps == suite.steps for result in group)
+    interval = " to ".join(map(score_text, confidence_interval(scores))) if len(scores) > 1 else "–"
+    return [
+        first.env,
+        first.preset,
+        ", ".join(dict.fromkeys(_millions(result.steps) for result in group)),
+        "; ".join([*(f"{result.seed}: {score_text(result.score)}" for result in group), *failed]),
+        f"**{score_text(float(np.mean(scores)))}**" if scores else "–",
+        interval,
+        *(score_text(p.scores.get(task_of(first.env)) if is_whole or p.own_steps else None) for p in suite.published),
+    ]
+
+
+def _notes(suite: Suite, groups: Groups) -> list[str]:
+    results = [result for group in groups.values() for result in group]
+    notes = [
+        f"A score is the mean of the last {SCORED_GAMES} whole training games."
+        if suite.family == "atari"
+        else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on Gymnasium."
+    ]
+    notes[0] += " The interval is Student's t over the seeds."
+    budget = f"the budget is {_millions(suite.steps)} steps."
+    if not suite.published[0].own_steps:
+        budget += " The published figures had just that, so they are left out beside runs of another length."
+    if any(result.steps < suite.steps for result in results):
+        notes.append(f"**Cut short:** {budget}")
+    if any(result.steps > suite.steps for result in results):
+        notes.append(f"**Run longer:** {budget}")
+    for task, variant in suite.variants.items():
+        if any(env == task for env, _ in groups):
+            keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())
+            notes.append(f"{task} is {variant.env} with {keywords}, as the published runs had it. The ratios use it.")
+    for (env, preset), group in groups.items():
+        if task_of(env) == "Pong":
+            each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in group)
+            notes.append(
+                f"Steps until {WINDOW} games of Pong averaged +{PONG_TARGET} with {preset}, by seed: {'; '.join(each)}."
+            )
+    return [*notes, *_ratio_note(suite, groups), *(f"{p.name}: {p.source}." for p in suite.published)]
+
+
+def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
+    """Ratios mean something only among positive scores after the same steps."""
+    reference, replaced = suite.published[0], {variant.env for variant in suite.variants.values()}
+    if reference.own_steps:
+        return []
+    pairs = [
+        (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
+        for (env, preset), group in groups.items()
+        if preset == suite.presets[0] and task_of(env) in reference.scores and env not in replaced
+    ]
+    if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == {suite.steps} for ours, theirs, steps in pairs):
+        return []
+    ratios = [ours / theirs for ours, theirs, _ in pairs]
+    each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+    return [f"Mean ÷ {reference.name}: {each}. Their geometric mean is **{stats.gmean(ratios):.2f}**."]
+
+
+def score_text(score: float | None) -> str:
+    return "–" if score is None else f"{score:,.{int(abs(score) < 100)}f}".replace("-", "−")
+
+
+def _millions(steps: int) -> str:
+    return f"{steps / 1e6:.3g}M" if steps >= 100_000 else f"{steps:,}"

@@ -1,1 +1,0 @@
-"""One update of the policy: targets, losses and optimisers."""

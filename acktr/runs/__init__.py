@@ -1,1 +1,0 @@
-"""The run directory: checkpoints, logs, plots, videos and export."""

@@ -1,1 +1,0 @@
-"""The file of a saved agent. docs/file-format.md describes it."""

@@ -1,0 +1,159 @@
+"""What a run logs: progress.csv, monitor.csv, evaluations.csv and the TensorBoard events."""
+
+import json
+import math
+import re
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from acktr.envs.infos import SUCCESS_KEYS, mean_info, success_once_rate, success_rate
+from acktr.errors import InputError
+from acktr.protocols import Agent, Report
+from acktr.runners.evaluation import Evaluation
+from acktr.storage.events import EventFile
+from acktr.storage.log_file import LogFile
+from acktr.storage.tables import header_value, plain_name
+
+_AVERAGED = (
+    "policy_loss",
+    "value_loss",
+    "entropy",
+    "predicted_kl",
+    "measured_kl",
+    "clip_factor",
+    "learning_rate",
+    "explained_variance",
+)
+PROGRESS_COLUMNS = ("steps", "seconds", "episodes", "episode_return", *_AVERAGED, "skipped_steps", "wait_seconds")
+MONITOR_COLUMNS = ("r", "l", "t")
+EVALUATION_COLUMNS = ("steps", "mean_return", "std_return")
+RECENT_EPISODES = 100
+_ONCE = "success_once"  # monitor.csv's column for whether the success flag was up at any step
+_MONITOR_NAMES = (*MONITOR_COLUMNS, _ONCE)
+_RATES = ("success_rate", "success_once_rate")
+
+
+class RunLogs:
+    """Opens the logs as they stood at the agent's checkpoint. What was logged later is set aside, as it is redone."""
+
+    def __init__(self, folder: Path, env: str, agent: Agent, logged_episodes: int, seconds: float) -> None:
+        keys = dict.fromkeys(agent.settings.info_keys)
+        monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, _MONITOR_NAMES) for key in keys)]
+        self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
+        self._monitor = LogFile(folder / "monitor.csv", monitor_columns, MONITOR_COLUMNS, "t", (*SUCCESS_KEYS, _ONCE))
+        self._evaluations = LogFile(folder / "evaluations.csv", EVALUATION_COLUMNS, EVALUATION_COLUMNS[:2], "steps")
+        self._files = [self._monitor, self._progress]
+        if agent.settings.eval_every or self._evaluations.path.exists():
+            self._files.append(self._evaluations)
+        try:
+            played, *others = (file.read() for file in self._files)  # all are read before any is changed
+            for file, table in zip(self._files[1:], others, strict=True):
+                file.begin(table, lambda rows: rows["steps"] <= agent.steps)
+            played = played._replace(preamble=_monitor_preamble(played.preamble, env))
+            self._monitor.begin(played, lambda rows: rows["t"].rank(method="first") <= logged_episodes)
+            if agent.steps and not (others[0].rows["steps"] == agent.steps).any():  # it has trained unrecorded
+                self._progress.append({"steps": agent.steps, "seconds": round(seconds, 4), "episodes": agent.episodes})
+            self._events = EventFile(folder / "tensorboard", agent.steps)
+        except BaseException:
+            self._close_tables()
+            raise
+        self._numbers: dict[str, list[float]] = defaultdict(list)  # since the last row
+        self._last: Report | None = None
+        self._waited = 0.0
+        self._infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
+        self._onces: deque[float | None] = deque(maxlen=RECENT_EPISODES)
+        for row in played.rows.iloc[:logged_episodes].tail(RECENT_EPISODES).to_dict("records"):
+            cells = {key: row.get(_apart(key, _MONITOR_NAMES)) for key in (*keys, *SUCCESS_KEYS)}
+            self._infos.append({key: x for key, x in cells.items() if isinstance(x, float) and not math.isnan(x)})
+            # A row from before the column existed tells only of its last step.
+            once = row.get(_ONCE)
+            self._onces.append(
+                once if isinstance(once, float) and not math.isnan(once) else success_rate([self._infos[-1]])
+            )
+
+    def add(self, report: Report, start: float, end: float) -> None:
+        """Take in an update that ran from the second `start` of the run to `end`."""
+        self._last, self._waited = report, self._waited + report.wait_seconds
+        for name in _AVERAGED:
+            self._numbers[name].append(getattr(report, name))
+        for episode in report.episodes:
+            info = episode.info
+            seconds = round(start + episode.ended_at * (end - start), 4)
+            row = {"r": episode.total_reward, "l": episode.length, "t": seconds}
+            row |= {_apart(key, _MONITOR_NAMES): value for key, value in info.items()}
+            self._monitor.append(row | ({} if episode.success_once is None else {_ONCE: episode.success_once}))
+            self._infos.append(info)
+            self._onces.append(episode.success_once)
+
+    def add_numbers(self, numbers: Iterable[tuple[str, float]]) -> None:
+        """Take in a callback's own numbers."""
+        for name, value in numbers:
+            if plain_name(name) in PROGRESS_COLUMNS:
+                raise InputError(f"progress.csv has a column {plain_name(name)!r} already. Record under another name.")
+            self._numbers[name].append(value)
+
+    def add_evaluation(self, steps: int, result: Evaluation) -> None:
+        row = {"mean_return": result.mean_return, "std_return": result.std_return}
+        row |= {_apart(key, EVALUATION_COLUMNS): value for key, value in result.mean_info.items()}
+        row |= _rates(result.success_rate, result.success_once_rate)
+        self._evaluations.append({"steps": steps, **row})
+        self._events.add(steps, {f"eval/{name}": value for name, value in row.items()})
+
+    def end_row(self, seconds: float, episodes: int, episode_return: float) -> None:
+        """Make one row of the updates since the last, if there were any, or a callback has recorded since."""
+        if self._last is None or not self._numbers:
+            return
+        row = {"seconds": round(seconds, 4), "episodes": episodes, "episode_return": episode_return}
+        row |= {"skipped_steps": self._last.skipped_steps, "wait_seconds": self._waited}
+        infos = list(self._infos)
+        row |= _rates(success_rate(infos), success_once_rate(list(self._onces)))
+        others = {key: mean for key, mean in mean_info(infos).items() if key not in SUCCESS_KEYS}
+        row |= {_apart(f"episode_{key}", PROGRESS_COLUMNS): mean for key, mean in others.items()}
+        row |= {name: _mean(values) for name, values in self._numbers.items()}
+        self._progress.append({"steps": self._last.steps, **row})
+        self._events.add(self._last.steps, row)
+        self._waited = 0.0
+        self._numbers.clear()
+
+    def flush(self, sync: bool = False) -> None:
+        """With `sync`, put the logs on the disk, so that a checkpoint is never ahead of them."""
+        for file in self._files:
+            file.flush(sync)
+        self._events.flush(sync)
+
+    def move_to(self, folder: Path) -> None:
+        """Go on in another folder. The next flush writes the logs there, whole."""
+        for file in self._files:
+            file.path = folder / file.path.name
+        self._events.path = folder / "tensorboard" / self._events.path.name
+
+    def close(self) -> None:
+        self._close_tables()
+        self._events.close()
+
+    def _close_tables(self) -> None:
+        for file in (self._monitor, self._progress, self._evaluations):
+            file.close()
+
+
+def _monitor_preamble(lines: list[str], env: str) -> list[str]:
+    """Other toolkits want a first line of JSON. Any title of the user's goes under it."""
+    start = header_value(lines, "t_start") or ""
+    env = header_value(lines, "env_id") or env
+    facts = {"t_start": float(start) if re.fullmatch(r"\d+\.?\d*", start) else time.time(), "env_id": env}
+    return ["#" + json.dumps(facts | {"toolkit": "acktr"}), *(line for line in lines if "t_start" not in line)]
+
+
+def _rates(*rates: float | None) -> dict[str, float]:
+    return {name: rate for name, rate in zip(_RATES, rates, strict=True) if rate is not None}
+
+
+def _apart(key: str, taken: Sequence[str]) -> str:
+    return f"info_{key}" if plain_name(key) in taken else key
+
+
+def _mean(values: Iterable[float]) -> float:
+    known = [value for value in values if not math.isnan(value)]
+    return sum(known) / len(known) if known else math.nan

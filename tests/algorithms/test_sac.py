@@ -1,0 +1,296 @@
+import threading
+import warnings
+
+import gymnasium
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from acktr.learning.replay.critic import Transitions
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate
+
+from acktr import ACKTR, Batch, evaluate
+from acktr.algorithms.first_order import Adam
+from acktr.data.replay_buffer import ReplayBuffer, Steps
+from acktr.errors import InputError, SettingWarning
+from acktr.policies.distributions import squashed_sample
+from acktr.storage.archive import read_archive, write_archive
+from common.dense import flat
+from common.toy_envs import Bandit
+
+SIZES = {"hidden_sizes": [16], "critic_hidden_sizes": [16]}
+SMALL = {"preset": "replay", "replay_examples": 32, "warmup_steps": 64, "num_envs": 2} | SIZES
+
+
+def walk(rng, start, length, size):
+    """Return steps whose observation counts up, and is also their reward and action, and the counts that follow."""
+    ended, valid = rng.random((length, size)) < 0.2, rng.random((length, size)) < 0.9
+    ended |= ~valid
+    seen = np.zeros((length + 1, size))
+    seen[0] = start
+    for t in range(length):
+        seen[t + 1] = seen[t] + np.where(ended[t], 10, 1)
+    now = seen[:-1, :, None]
+    flags = {"terminated": ended & (seen[:-1] % 2 == 0), "ended": ended, "valid": valid}
+    return Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=seen[:-1], **flags), seen[-1]
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 999), st.integers(12, 90), st.integers(1, 3), st.integers(2, 7))
+def test_the_memory_gives_back_runs_of_real_steps_and_holds_each_observation_once(seed, capacity, size, length):
+    rng, memory, last = (
+        np.random.default_rng(seed),
+        ReplayBuffer(capacity, [spaces.Box(0, 1e6, (1,))], 1),
+        np.arange(size) * 1e4,
+    )
+    taken, observed = {}, set()
+    for _ in range(6):
+        steps, last = walk(rng, last, length, size)
+        undo, before = memory.restore_point(), memory.entries(memory.first, memory.count)
+        memory.add(walk(rng, last + 5000, length, size)[0])
+        undo()
+        np.testing.assert_equal(memory.entries(memory.first, memory.count), before)
+        memory.add(steps)
+        taken |= dict(zip(steps.rewards[steps.valid], steps.terminated[steps.valid], strict=True))
+        observed |= {*steps.rewards[steps.valid], *steps.rewards[steps.valid] + 1}
+    assert memory.count == len(observed)
+    sample = memory.sample(2000, 3, rng)
+    starts = sample.observations[0][:, 0]
+    assert len(set(starts)) == memory.steps
+    assert memory.steps == len(taken) if memory.count <= capacity else memory.steps < capacity
+    lengths = np.array([next((k for k in (1, 2) if start + k not in taken), 3) for start in starts])
+    np.testing.assert_array_equal(sample.lengths, lengths)
+    np.testing.assert_array_equal(sample.rewards, (starts[:, None] + range(3)) * (np.arange(3) < lengths[:, None]))
+    np.testing.assert_array_equal(sample.last_observations[0][:, 0], starts + lengths)
+    np.testing.assert_array_equal(sample.actions[:, 0], starts)
+    assert sample.terminated.tolist() == [taken[end] for end in starts + lengths - 1]
+
+
+@pytest.mark.parametrize(("recency", "share"), [(1, 1 / 16), (2, 1 / 4), (4, 1 / 2)])
+def test_recency_sets_the_share_of_samples_from_the_newest_sixteenth(recency, share):
+    memory, now = ReplayBuffer(2000, [spaces.Box(0, 1e6, (1,))], 1), np.arange(1600.0).reshape(-1, 1, 1)
+    flags = dict.fromkeys(("terminated", "ended"), np.zeros((1600, 1), bool)) | {"valid": np.ones((1600, 1), bool)}
+    memory.add(Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=now[..., 0], **flags))
+    drawn = memory.sample(20_000, 1, np.random.default_rng(0), recency).actions
+    assert np.mean(drawn >= 1500) == pytest.approx(share, rel=0.08)
+
+
+def test_the_squashed_density_integrates_to_one():
+    noise = np.linspace(-6, 6, 2001, dtype=np.float32)[:, None]
+    actions, log_probs = squashed_sample(tf.constant([0.4]), tf.constant([-0.5]), tf.constant(noise))
+    assert integrate.trapezoid(np.exp(log_probs), actions[:, 0]) == pytest.approx(1, abs=1e-3)
+
+
+def test_adam_is_kerass():
+    ours, theirs = tf.Variable([1.0, -2.0]), keras.Variable([1.0, -2.0])
+    adam = Adam(lambda x: (tf.reduce_sum(x * ours**2), None, None), [ours], learning_rate=lambda _: 0.1, max_norm=None)
+    reference = keras.optimizers.Adam(0.1)
+    for x in np.float32([[1, 3], [2, 0.1], [0.5, 1]]):
+        adam.step(x)
+        reference.apply([2 * x * theirs.numpy()], [theirs])
+    np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-4)
+
+
+def aiming():
+    """A Dict observation shows where, in bounds of 0 to 4, to aim."""
+    seen = spaces.Dict(cue=spaces.Discrete(2), picture=spaces.Box(0, 255, (8, 8), np.uint8))
+    observe = lambda cue, rng: {"cue": cue, "picture": np.zeros((8, 8), np.uint8)}
+    return Bandit(seen, spaces.Box(0, 4, (1,)), observe, lambda cue, action: -abs(action[0] - 1 - 2 * cue))
+
+
+def cue_network():
+    inputs = {"cue": keras.Input((2,), name="cue"), "picture": keras.Input((8, 8, 1), name="picture")}
+    joined = keras.layers.Concatenate()([inputs["cue"], keras.layers.Flatten()(inputs["picture"])])
+    return keras.Model(inputs, keras.layers.Dense(8, "tanh")(joined))
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize(
+    "options",
+    [{"optimizer": "adam", "adam_learning_rate": 0.01, "twin_critic": True}, {"network": cue_network, "max_kl": 0.001}],
+)
+def test_it_learns_from_dict_observations_and_acts_the_same_once_loaded(options, tmp_path):
+    # In so short a plan, an actor with the usual steps can reach a bound before the critic knows better.
+    pace = {"steps_per_update": 4, "warmup_steps": 512, "critic_hidden_sizes": [32, 32]}
+    with ACKTR(aiming, **SMALL | pace | options) as agent:
+        score = evaluate(agent.learn(2400), 10).mean_return
+    agent.save(tmp_path / "agent")
+    assert evaluate(ACKTR.load(tmp_path / "agent", allow_pickle=True), 10).mean_return == score > -0.35
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize(("truncated", "value"), [(False, 1 + 0.5), (True, 1 / (1 - 0.5))])
+def test_the_critic_learns_the_discounted_return_from_batches_of_ones_own(truncated, value):
+    box, zeros = spaces.Box(-1, 1, (1,)), np.zeros((16, 2, 1))
+    ends, seen = np.tile([[False], [True]], (8, 2)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
+    options = {"gamma": 0.5, "steps_per_update": 4, "return_steps": 1, "total_steps": 3200}
+    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
+    flags = {"terminated": ends & (not truncated), "truncated": ends & truncated, "rewards": np.ones((16, 2))}
+    for _ in range(100):
+        agent.update(
+            Batch(observations=seen, next_observations=zeros + 1, actions=rng.uniform(-1, 1, zeros.shape), **flags)
+        )
+    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.01)
+
+
+@pytest.mark.learning
+def test_the_critic_learns_the_mean_of_a_skewed_reward_beside_a_certain_one_with_layers_of_one_length():
+    box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0], [1.0]]], (16, 1, 1))
+    rewards = np.stack([np.ones(16), np.arange(16) % 4 == 0], 1) * [1, 8]
+    options = {"steps_per_update": 4, "total_steps": 16_000, "replay_examples": 128}
+    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
+    same = {"rewards": rewards, "terminated": np.ones((16, 2), bool), "truncated": np.zeros((16, 2), bool)}
+    for _ in range(200):
+        agent.update(Batch(observations=seen, next_observations=seen, actions=rng.uniform(-1, 1, seen.shape), **same))
+    certain, skewed = agent.inspect(seen[0]).values
+    assert certain == pytest.approx(1, abs=0.02)
+    assert skewed == pytest.approx(2, abs=0.4)  # its median is 0
+    kernel, bias = agent.get_weights()[4:6]  # the critic's, eight steps after they were last scaled
+    assert np.linalg.norm([*kernel, bias]) == pytest.approx(np.sqrt(2 * 2), rel=0.05)
+
+
+def test_renormalizing_changes_no_value():
+    box, seen = spaces.Box(-1, 1, (2,)), np.random.default_rng(0).uniform(-1, 1, (5, 2))
+    agent = ACKTR(observation_space=box, action_space=box, normalize_observations=False, **SMALL)
+    weights = agent.get_weights()[: len(agent.policy.variables)]
+    for array in weights:
+        array[...] = np.random.default_rng(0).normal(size=array.shape)
+    agent.set_weights(weights)
+    before = agent.inspect(seen).values
+    agent.policy.networks[1].renormalize()
+    assert np.linalg.norm(agent.get_weights()[4]) < np.linalg.norm(weights[4]) / 2
+    np.testing.assert_allclose(agent.inspect(seen).values, before, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "of_actor", "of_targets"),
+    [
+        ({"caution": 0.5, "caution_in_targets": 0.2}, 3 - 0.5 * 2, 3 - 0.1 * 2),
+        ({"twin_critic": True, "caution": 0.25, "caution_in_targets": 1, "pessimism": 1}, 3 - 0.25 * 2, 3 - 0.25 * 2),
+    ],
+)
+def test_the_actor_takes_caution_times_sigma_off_the_value_and_the_targets_their_share(options, of_actor, of_targets):
+    box = spaces.Box(-1, 1, (1,))
+    agent = ACKTR(observation_space=box, action_space=box, **SMALL | options)
+    for network, mean in zip(agent.policy.networks[1:], (3, 7), strict=False):
+        network.value_head.set_weights([np.zeros((16, 2)), np.array([mean, 1 + np.log(2)])])
+    method, zeros, no_entropy = agent._algorithm.method, tf.zeros([32, 1]), tf.constant(0.0)
+    method.critic.catch_up()
+    unrewarded = Transitions([zeros], zeros, tf.zeros(32), tf.ones(32), [zeros], tf.zeros([32, 2, 1]))
+    (batch,) = method.critic.minibatches(unrewarded, no_entropy)
+    np.testing.assert_allclose(batch.targets, of_targets, atol=0.01)
+    assert -method.actor.step(batch, no_entropy).loss == pytest.approx(of_actor, abs=0.01)
+
+
+def test_an_agent_saved_without_caution_in_targets_keeps_all_its_caution_there(tmp_path):
+    box = spaces.Box(-1, 1, (1,))
+    ACKTR(observation_space=box, action_space=box, caution_in_targets=0.5, **SMALL).save(tmp_path / "agent.acktr")
+    header, arrays = read_archive(tmp_path / "agent.acktr")
+    assert header["settings"].pop("caution_in_targets") == 0.5
+    write_archive(tmp_path / "agent.acktr", header, arrays)
+    assert ACKTR.load(tmp_path / "agent.acktr").settings.caution_in_targets == 1
+
+
+def short_pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=20)
+
+
+def test_a_seed_gives_the_same_weights_however_slow_the_thread_is():
+    def weights(delay):
+        with ACKTR(short_pendulum, **SMALL) as agent:
+            step, threads = agent.optimizers["actor"].step, set()
+
+            def slow(*batch):
+                threads.add(threading.current_thread().name)
+                threading.Event().wait(delay)
+                return step(*batch)
+
+            agent.optimizers["actor"].step = slow
+            learnt = flat(agent.learn(320).get_weights())
+        assert threads == {"acktr-learner"}
+        return learnt
+
+    np.testing.assert_array_equal(weights(0), weights(0.03))
+
+
+@pytest.mark.parametrize(("head_start", "alone"), [(True, 64 // 16), (False, 0)])
+def test_only_a_new_critic_has_a_head_start(head_start, alone, tmp_path):
+    def steps(agent):
+        return agent.optimizers["critic"].steps, agent.optimizers["actor"].steps
+
+    with ACKTR(short_pendulum, head_start=head_start, **SMALL) as agent:
+        with pytest.warns(SettingWarning, match="inside the warm-up"):
+            assert steps(agent.learn(32)) == (0, 0)
+        assert steps(agent.learn(64)) == (alone + 4, 2)
+        agent.save(tmp_path / "agent.acktr")
+    with ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum) as loaded:
+        assert steps(loaded.learn(64)) == (alone + 6, 3)
+
+
+def test_a_warm_up_that_the_memory_or_the_plan_cuts_short_gets_a_warning():
+    with pytest.warns(SettingWarning, match="ends after 32 steps"):
+        agent = ACKTR(short_pendulum, memory_size=64, **SMALL)
+    with agent:
+        assert agent.learn(32).optimizers["actor"].steps == 1
+    with pytest.warns(SettingWarning, match="8,000 steps all go to the warm-up"):
+        ACKTR(short_pendulum, preset="replay", total_steps=8000).close()
+
+
+def test_training_that_ends_inside_the_warm_up_gets_a_warning(tmp_path):
+    with ACKTR(short_pendulum, **SMALL) as agent:
+        with pytest.warns(SettingWarning, match="nothing was learnt.* warmup_steps from 64") as caught:
+            agent.learn(32)
+        assert [each.filename for each in caught] == [__file__]
+        with warnings.catch_warnings(action="error", category=SettingWarning):
+            agent.learn(0).learn(32).save(tmp_path / "agent.acktr")
+    without_memory = ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum)
+    with without_memory, pytest.warns(SettingWarning, match="nothing was learnt"):
+        without_memory.learn(32)
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "offset"),
+    [("f8", "f8", 1.7e9), ("f4", "f8", 1.7e9), ("i8", "i8", 2**60), ("i4", "i8", 2**40), ("i8", "f4", 0.5)],
+)
+def test_the_memory_gives_back_observations_and_rewards_exactly(declared, given, offset):
+    memory = ReplayBuffer(30, [spaces.Box(0, 9, (1,), np.dtype(declared).type)], 1)
+    flags = dict.fromkeys(("terminated", "ended"), np.zeros((10, 1), bool)) | {"valid": np.ones((10, 1), bool)}
+    counts, known = np.arange(10).reshape(10, 1, 1), set()
+    for start in (0, offset):
+        now, rewards = counts.astype(given) + start, 1e9 + counts[..., 0]
+        memory.add(Steps(observations=[now], next_observations=[now + 1], actions=counts, rewards=rewards, **flags))
+        known |= set(zip(now.ravel().tolist(), rewards.ravel().tolist(), strict=True))
+    sample = memory.sample(500, 1, np.random.default_rng(0))
+    assert set(zip(sample.observations[0].ravel().tolist(), sample.rewards.ravel().tolist(), strict=True)) == known
+
+
+def test_a_time_stamp_is_learnt_from_as_the_same_numbers_around_zero_are():
+    def trained(offset):
+        seen = spaces.Box(offset - 30, offset + 30, (1,), np.float64)
+        observe = lambda cue, rng: np.array([offset + 30.0 * cue - 15])
+        env = lambda: Bandit(seen, spaces.Box(-1, 1, (1,)), observe, lambda cue, action: action[0] * (2 * cue - 1))
+        with ACKTR(env, **SMALL) as agent:
+            return agent.learn(256).predict(offset + np.array([[-15.0], [15.0]]), deterministic=True)[0]
+
+    around_zero = trained(0)
+    assert np.ptp(around_zero) > 0.02
+    np.testing.assert_allclose(trained(1.7e9), around_zero, atol=0.002)
+
+
+@pytest.mark.parametrize(
+    ("actions", "options", "message"),
+    [
+        (spaces.Discrete(2), {}, "continuous and bounded"),
+        (spaces.Box(0, np.inf, (1,)), {}, "continuous and bounded"),
+        (spaces.Box(0, 1, (1,)), {"lstm_size": 4}, "no LSTM"),
+        (spaces.Box(0, 1, (1,)), {"shared_trunk": True}, "Turn shared_trunk off"),
+        (spaces.Box(0, 1, (1,)), {"memory_size": 100}, "at least warmup_steps"),
+        (spaces.Box(0, 1, (1,)), {"memory_size": 10**11}, "GB of memory.*memory_size"),
+    ],
+)
+def test_what_replay_cannot_do_is_refused_when_the_agent_is_built(actions, options, message):
+    with pytest.raises(InputError, match=message):
+        ACKTR(observation_space=spaces.Discrete(2), action_space=actions, preset="replay", **options)
