@@ -1,5 +1,6 @@
 """A suite's table and curves."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,11 +12,11 @@ from acktr.experiments.plotting import Line, plot_lines
 from acktr.experiments.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, WINDOW, Result
 from acktr.experiments.suites import Suite, task_of
 
-Groups = dict[tuple[str, str], list[Result]]  # by environment and preset
+Groups = dict[tuple[str, str, int], list[Result]]  # by environment, preset and steps
 
 
 def table(suite: Suite, results: Sequence[Result], failed: Sequence[tuple[str, str, int]] = ()) -> str:
-    """Return Markdown: a row for each environment and preset, and then what the figures mean.
+    """Return Markdown: a row for each environment, preset and length of run, and then what the figures mean.
 
     `failed` has the environment, the preset and the seed of each run that ended in an error.
     """
@@ -24,7 +25,7 @@ def table(suite: Suite, results: Sequence[Result], failed: Sequence[tuple[str, s
     lost: dict[tuple[str, str], list[str]] = {}
     for env, preset, seed in failed:
         lost.setdefault((env, preset), []).append(f"{seed}: failed")
-    rows = [names, ["---"] * len(names), *(_row(suite, group, lost.pop(key, [])) for key, group in groups.items())]
+    rows = [names, ["---"] * len(names), *(_row(suite, group, lost.pop(key[:2], [])) for key, group in groups.items())]
     rows += [[*key, "–", "; ".join(seeds), *["–"] * (len(names) - 4)] for key, seeds in lost.items()]
     notes = _notes(suite, groups) + ["**Failed runs** are in no mean or ratio, so those may flatter."] * bool(failed)
     return "".join(f"| {' | '.join(row)} |\n" for row in rows) + "\n" + "".join(f"- {note}\n" for note in notes)
@@ -44,8 +45,8 @@ def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
 def _grouped(suite: Suite, results: Sequence[Result]) -> Groups:
     envs = list(dict.fromkeys([*suite.envs, *(result.env for result in results)]))
     groups: Groups = {}
-    for result in sorted(results, key=lambda r: (envs.index(r.env), suite.presets.index(r.preset), r.seed)):
-        groups.setdefault((result.env, result.preset), []).append(result)
+    for result in sorted(results, key=lambda r: (envs.index(r.env), suite.presets.index(r.preset), -r.steps, r.seed)):
+        groups.setdefault((result.env, result.preset, result.steps), []).append(result)
     return groups
 
 
@@ -56,12 +57,12 @@ def _scores(group: list[Result]) -> list[float]:
 def _row(suite: Suite, group: list[Result], failed: list[str]) -> list[str]:
     """A published figure stands only beside runs of its own steps, unless its source says that it had others."""
     scores, first = _scores(group), group[0]
-    is_whole = all(result.steps == suite.steps for result in group)
+    is_whole = first.steps == suite.steps
     interval = " to ".join(map(score_text, confidence_interval(scores))) if len(scores) > 1 else "–"
     return [
         first.env,
         first.preset,
-        ", ".join(dict.fromkeys(_millions(result.steps) for result in group)),
+        _millions(first.steps),
         "; ".join([*(f"{result.seed}: {score_text(result.score)}" for result in group), *failed]),
         f"**{score_text(float(np.mean(scores)))}**" if scores else "–",
         interval,
@@ -85,12 +86,12 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
     if any(result.steps > suite.steps for result in results):
         notes.append(f"**Run longer:** {budget}")
     for task, variant in suite.variants.items():
-        if any(env == task for env, _ in groups):
+        if any(result.env == task for result in results):
             keywords = ", ".join(f"`{key}={value!r}`" for key, value in variant.env_kwargs.items())
             notes.append(f"{task} is {variant.env} with {keywords}, as the published runs had it. The ratios use it.")
-    for (env, preset), group in groups.items():
+    for (env, preset), runs in itertools.groupby(results, lambda result: (result.env, result.preset)):
         if task_of(env) == "Pong":
-            each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in group)
+            each = (f"{r.seed}: {_millions(r.steps_to_target) if r.steps_to_target else 'not reached'}" for r in runs)
             notes.append(
                 f"Steps until {WINDOW} games of Pong averaged +{PONG_TARGET} with {preset}, by seed: {'; '.join(each)}."
             )
@@ -103,11 +104,11 @@ def _ratio_note(suite: Suite, groups: Groups) -> list[str]:
     if reference.own_steps:
         return []
     pairs = [
-        (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), {result.steps for result in group})
-        for (env, preset), group in groups.items()
+        (np.mean(_scores(group) or [0]), reference.scores.get(task_of(env), 0), steps)
+        for (env, preset, steps), group in groups.items()
         if preset == suite.presets[0] and task_of(env) in reference.scores and env not in replaced
     ]
-    if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == {suite.steps} for ours, theirs, steps in pairs):
+    if len(pairs) < 2 or not all(ours > 0 and theirs > 0 and steps == suite.steps for ours, theirs, steps in pairs):
         return []
     ratios = [ours / theirs for ours, theirs, _ in pairs]
     each = ", ".join(f"{ratio:.2f}" for ratio in ratios)

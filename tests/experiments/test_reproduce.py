@@ -126,11 +126,14 @@ def test_the_table():
 
 
 @pytest.mark.parametrize(("steps", "note"), [(300_000, "Cut short"), (2_000_000, "Run longer")])
-def test_a_published_figure_stands_only_beside_runs_of_its_steps(steps, note):
-    runs = [result(3000), result(3000, seed=1, steps=steps), result(4000, "Ant-v5")]
+def test_a_mean_and_a_published_figure_are_only_of_runs_of_one_length(steps, note):
+    runs = [result(3000), result(1000, seed=1, steps=steps), result(4000, "Ant-v5")]
     text = table(find_suite("mujoco"), runs)
-    hopper, ant = text.splitlines()[2:4]
-    assert hopper.endswith("| – | – |")
+    *hoppers, ant = text.splitlines()[2:5]
+    assert set(hoppers) == {
+        "| Hopper-v5 | mujoco | 1M | 0: 3,000 | **3,000** | – | 2,609 | 3,618 |",
+        f"| Hopper-v5 | mujoco | {steps / 1e6:g}M | 1: 1,000 | **1,000** | – | – | – |",
+    }
     assert ant.endswith("| 3,258 | 4,982 |")
     assert f"**{note}:** the budget is 1M steps. The published figures" in text
 
