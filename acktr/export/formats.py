@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from acktr.compute.chatter import without_chatter
 from acktr.errors import InputError, RunError, check_choice
-from acktr.export.graph import NEXT_STATE, STATE, PolicyGraph
+from acktr.export.graph import PolicyGraph
 
 Run = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
 
@@ -33,13 +33,9 @@ class Format(NamedTuple):
         return not self.suffixes
 
 
-def _write_saved_model(graph: PolicyGraph, path: Path, *, state_twice: bool = True) -> None:
-    def act(**given: tf.Tensor) -> dict[str, tf.Tensor]:
-        outputs = graph.act(given)
-        return outputs | {STATE: outputs[NEXT_STATE]} if state_twice and NEXT_STATE in outputs else outputs
-
+def _write_saved_model(graph: PolicyGraph, path: Path) -> None:
     module = tf.Module()
-    module.weights, module.act = graph.variables, tf.function(act)
+    module.weights, module.act = graph.variables, tf.function(lambda **given: graph.act(given))
     tf.saved_model.save(module, str(path), signatures=module.act.get_concrete_function(**graph.inputs))
 
 
@@ -75,7 +71,7 @@ def _open_onnx(path: Path) -> Run:
 
 def _write_litert(graph: PolicyGraph, path: Path) -> None:
     saved = path.with_name("saved")
-    _write_saved_model(graph, saved, state_twice=False)
+    _write_saved_model(graph, saved)
     with _converting("LiteRT cannot express this network"):
         model = tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert()
     path.write_bytes(_in_order(bytearray(model), graph))

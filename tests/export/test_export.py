@@ -74,7 +74,7 @@ def test_three_steps_in_the_runtime_are_those_of_predict(everything, name, file,
         theirs = outputs["next_state"]
         for key in ACTIONS:
             np.testing.assert_allclose(outputs[f"action_{key}"], expected[key], atol=30 * (key == "push"))
-    assert ("state" in outputs) == (name == "savedmodel")
+    assert set(outputs) == {"next_state", *(f"action_{key}" for key in ACTIONS)}
 
 
 @pytest.mark.parametrize("name", FORMATS)
