@@ -76,8 +76,8 @@ def _dispatch(words: list[str]) -> int:
     check_choice("The command", words[0], _COMMANDS)
     command = _COMMANDS[words[0]]
     command.add_arguments(parsers[words[0]])
-    if command in (train, sweep) and {"-h", "--help"}.intersection(words):
-        settings.show_values(parsers[words[0]], [word for word in words[1:] if word not in ("-h", "--help")])
+    if command in (train, sweep) and set(settings.HELP_FLAGS).intersection(words):
+        settings.prepare_help(parsers[words[0]], words[1:])
     arguments = parsers[words[0]].parse(words[1:])
     with imports.allowed(arguments), streams.expendable("stdout") if command in _TRAINING else contextlib.nullcontext():
         return command.run(arguments)

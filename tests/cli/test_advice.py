@@ -1,9 +1,10 @@
 import re
+from dataclasses import fields
 
 import gymnasium
 import pytest
 
-from acktr import ACKTR
+from acktr import ACKTR, Settings
 from acktr.cli.advice import with_flags
 from acktr.cli.main import flags_of, main
 from acktr.config.files import resolve_settings
@@ -72,6 +73,29 @@ def test_help_shows_the_values_of_the_preset_that_would_be_used(words, preset, c
     with pytest.raises(SystemExit):
         main(words.split())
     text, settings = " ".join(capsys.readouterr().out.split()), resolve_settings(preset, {})
-    assert f"discount ({settings.gamma})" in text
+    assert re.search(rf"--gamma N [^-]*\({settings.gamma}\)", text)
     assert f"in one batch ({settings.rollout_steps})" in text
     assert f"dense layers ({str(settings.hidden_sizes).strip('()')})" in text
+
+
+def flags_in_help(words, capsys):
+    with pytest.raises(SystemExit):
+        main(words.split())
+    return set(re.findall(r"^  --([a-z0-9-]+)", capsys.readouterr().out, re.M))
+
+
+@pytest.mark.parametrize("command", ["train", "sweep"])
+def test_help_is_short_and_help_all_has_every_setting(command, capsys):
+    short, full = (flags_in_help(f"{command} {flag}", capsys) for flag in ("--help", "--help-all"))
+    assert {"steps", "out", "preset", "max-kl", "help-all"} < short < full
+    assert len(short) < 28
+    assert {setting.name.replace("_", "-") for setting in fields(Settings)} - full == {"widest-bounds"}
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("--widest-bounds=5", "has no flag"), ("--image-layout=shorter_end", "auto, channels_first, channels_last.")],
+)
+def test_what_only_old_agents_need_is_no_flag(flag, message, capsys):
+    assert main(["train", "CartPole-v1", flag]) == 2
+    assert message in capsys.readouterr().err
