@@ -1,6 +1,5 @@
 """The agent maximises the mean return, however skewed the rewards are, and one glitch does not wreck a run."""
 
-import functools
 import warnings
 
 import gymnasium
@@ -23,10 +22,9 @@ def plain_steps(gradients, deviations, most_steps):
     """Return how many plain steps each of these one-dimensional gradients gets, with its sign."""
     scale, recent, taken = StepScale(most_steps), RecentBatches(), []
     for gradient, deviation in zip(gradients, deviations, strict=True):
-        recent, parts = recent.with_deviation(deviation), [1.0]
-        step, shorten = functools.partial(parts.append, 1.0), lambda kept, parts=parts: parts.append(kept - 1)
-        scale.complete(abs(gradient), recent.are_steady, step, shorten)
-        taken.append(np.sign(gradient) * sum(parts))
+        recent = recent.with_deviation(deviation)
+        further, last_share = scale.plan(abs(gradient), recent.are_steady)
+        taken.append(np.sign(gradient) * (further + last_share))
     return np.array(taken)
 
 

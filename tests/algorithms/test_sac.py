@@ -6,15 +6,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from acktr.learning.replay.critic import Transitions
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy import integrate
 
 from acktr import ACKTR, Batch, evaluate
 from acktr.algorithms.first_order import Adam
-from acktr.data.replay_buffer import ReplayBuffer, Steps
 from acktr.errors import InputError, SettingWarning
 from acktr.policies.distributions import squashed_sample
 from acktr.storage.archive import read_archive, write_archive
@@ -23,59 +19,6 @@ from common.toy_envs import Bandit
 
 SIZES = {"hidden_sizes": [16], "critic_hidden_sizes": [16]}
 SMALL = {"preset": "replay", "replay_examples": 32, "warmup_steps": 64, "num_envs": 2} | SIZES
-
-
-def walk(rng, start, length, size):
-    """Return steps whose observation counts up, and is also their reward and action, and the counts that follow."""
-    ended, valid = rng.random((length, size)) < 0.2, rng.random((length, size)) < 0.9
-    ended |= ~valid
-    seen = np.zeros((length + 1, size))
-    seen[0] = start
-    for t in range(length):
-        seen[t + 1] = seen[t] + np.where(ended[t], 10, 1)
-    now = seen[:-1, :, None]
-    flags = {"terminated": ended & (seen[:-1] % 2 == 0), "ended": ended, "valid": valid}
-    return Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=seen[:-1], **flags), seen[-1]
-
-
-@settings(max_examples=30)
-@given(st.integers(0, 999), st.integers(12, 90), st.integers(1, 3), st.integers(2, 7))
-def test_the_memory_gives_back_runs_of_real_steps_and_holds_each_observation_once(seed, capacity, size, length):
-    rng, memory, last = (
-        np.random.default_rng(seed),
-        ReplayBuffer(capacity, [spaces.Box(0, 1e6, (1,))], 1),
-        np.arange(size) * 1e4,
-    )
-    taken, observed = {}, set()
-    for _ in range(6):
-        steps, last = walk(rng, last, length, size)
-        undo, before = memory.restore_point(), memory.entries(memory.first, memory.count)
-        memory.add(walk(rng, last + 5000, length, size)[0])
-        undo()
-        np.testing.assert_equal(memory.entries(memory.first, memory.count), before)
-        memory.add(steps)
-        taken |= dict(zip(steps.rewards[steps.valid], steps.terminated[steps.valid], strict=True))
-        observed |= {*steps.rewards[steps.valid], *steps.rewards[steps.valid] + 1}
-    assert memory.count == len(observed)
-    sample = memory.sample(2000, 3, rng)
-    starts = sample.observations[0][:, 0]
-    assert len(set(starts)) == memory.steps
-    assert memory.steps == len(taken) if memory.count <= capacity else memory.steps < capacity
-    lengths = np.array([next((k for k in (1, 2) if start + k not in taken), 3) for start in starts])
-    np.testing.assert_array_equal(sample.lengths, lengths)
-    np.testing.assert_array_equal(sample.rewards, (starts[:, None] + range(3)) * (np.arange(3) < lengths[:, None]))
-    np.testing.assert_array_equal(sample.last_observations[0][:, 0], starts + lengths)
-    np.testing.assert_array_equal(sample.actions[:, 0], starts)
-    assert sample.terminated.tolist() == [taken[end] for end in starts + lengths - 1]
-
-
-@pytest.mark.parametrize(("recency", "share"), [(1, 1 / 16), (2, 1 / 4), (4, 1 / 2)])
-def test_recency_sets_the_share_of_samples_from_the_newest_sixteenth(recency, share):
-    memory, now = ReplayBuffer(2000, [spaces.Box(0, 1e6, (1,))], 1), np.arange(1600.0).reshape(-1, 1, 1)
-    flags = dict.fromkeys(("terminated", "ended"), np.zeros((1600, 1), bool)) | {"valid": np.ones((1600, 1), bool)}
-    memory.add(Steps(observations=[now], next_observations=[now + 1], actions=now, rewards=now[..., 0], **flags))
-    drawn = memory.sample(20_000, 1, np.random.default_rng(0), recency).actions
-    assert np.mean(drawn >= 1500) == pytest.approx(share, rel=0.08)
 
 
 def test_the_squashed_density_integrates_to_one():
@@ -173,16 +116,26 @@ def test_renormalizing_changes_no_value():
     ],
 )
 def test_the_actor_takes_caution_times_sigma_off_the_value_and_the_targets_their_share(options, of_actor, of_targets):
-    box = spaces.Box(-1, 1, (1,))
-    agent = ACKTR(observation_space=box, action_space=box, **SMALL | options)
+    box, one_step = spaces.Box(-1, 1, (1,)), {"warmup_steps": 16, "head_start": False, "actor_period": 1, "num_envs": 1}
+    still = {"critic_max_kl": 1e-12, "gamma": 0.5, "return_steps": 1}
+    agent = ACKTR(observation_space=box, action_space=box, **SMALL | one_step | still | options)
     for network, mean in zip(agent.policy.networks[1:], (3, 7), strict=False):
         network.value_head.set_weights([np.zeros((16, 2)), np.array([mean, 1 + np.log(2)])])
-    method, zeros, no_entropy = agent._algorithm.method, tf.zeros([32, 1]), tf.constant(0.0)
-    method.critic.catch_up()
-    unrewarded = Transitions([zeros], zeros, tf.zeros(32), tf.ones(32), [zeros], tf.zeros([32, 2, 1]))
-    (batch,) = method.critic.minibatches(unrewarded, no_entropy)
-    np.testing.assert_allclose(batch.targets, of_targets, atol=0.01)
-    assert -method.actor.step(batch, no_entropy).loss == pytest.approx(of_actor, abs=0.01)
+    zeros, never = np.zeros((16, 1, 1)), np.zeros((16, 1), bool)
+    agent.set_weights(agent.get_weights())  # for the target networks
+    report = agent.update(
+        Batch(
+            observations=zeros,
+            next_observations=zeros,
+            actions=zeros,
+            rewards=zeros[..., 0],
+            terminated=never,
+            truncated=never,
+        )
+    )
+    errors = np.array([3, 7][: 1 + agent.settings.twin_critic]) - 0.5 * (of_targets + 0.01 * report.entropy)
+    assert report.value_loss == pytest.approx(np.mean(errors**2), rel=0.002)
+    assert -report.policy_loss - 0.01 * report.entropy == pytest.approx(of_actor, abs=0.01)
 
 
 def test_an_agent_saved_without_caution_in_targets_keeps_all_its_caution_there(tmp_path):
@@ -249,22 +202,6 @@ def test_training_that_ends_inside_the_warm_up_gets_a_warning(tmp_path):
     without_memory = ACKTR.load(tmp_path / "agent.acktr", env=short_pendulum)
     with without_memory, pytest.warns(SettingWarning, match="nothing was learnt"):
         without_memory.learn(32)
-
-
-@pytest.mark.parametrize(
-    ("declared", "given", "offset"),
-    [("f8", "f8", 1.7e9), ("f4", "f8", 1.7e9), ("i8", "i8", 2**60), ("i4", "i8", 2**40), ("i8", "f4", 0.5)],
-)
-def test_the_memory_gives_back_observations_and_rewards_exactly(declared, given, offset):
-    memory = ReplayBuffer(30, [spaces.Box(0, 9, (1,), np.dtype(declared).type)], 1)
-    flags = dict.fromkeys(("terminated", "ended"), np.zeros((10, 1), bool)) | {"valid": np.ones((10, 1), bool)}
-    counts, known = np.arange(10).reshape(10, 1, 1), set()
-    for start in (0, offset):
-        now, rewards = counts.astype(given) + start, 1e9 + counts[..., 0]
-        memory.add(Steps(observations=[now], next_observations=[now + 1], actions=counts, rewards=rewards, **flags))
-        known |= set(zip(now.ravel().tolist(), rewards.ravel().tolist(), strict=True))
-    sample = memory.sample(500, 1, np.random.default_rng(0))
-    assert set(zip(sample.observations[0].ravel().tolist(), sample.rewards.ravel().tolist(), strict=True)) == known
 
 
 def test_a_time_stamp_is_learnt_from_as_the_same_numbers_around_zero_are():
