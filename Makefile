@@ -3,7 +3,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-learning lint bench
+.PHONY: demo test test-learning lint docs bench
 
 demo: $(VENV)/installed
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -20,6 +20,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/installed
+	$(BIN)/python -m scripts.write_references
 
 bench: $(VENV)/installed-envpool $(PEERS)/installed
 	$(BIN)/python -m scripts.bench_speed --peer-python $(PEERS)/bin/python

@@ -9,7 +9,7 @@ TYPE_CHECKING = False  # `python -m acktr` runs this file while it would still t
 if TYPE_CHECKING:
     from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "ACKTR": "acktr.agent",
