@@ -17,14 +17,15 @@ COMMAND = "make docs"
 
 _SETTINGS_HEAD = """# Settings
 
-Each is a keyword of `ACKTR`, a flag of `acktr train` and a key of a [config file](command-line.md#settings): `max_kl=0.01`,
-`--max-kl 0.01`, `max_kl = 0.01`. A preset has the default unless it is named in the last column. The environment
-[picks the preset](../README.md#which-preset), and [the presets' files](../acktr/config/presets) give reasons for their values.
+Each is a keyword of `ACKTR`, a flag of `acktr train` and a key of a [config file](command-line.md#settings):
+`max_kl=0.01`, `--max-kl 0.01`, `max_kl = 0.01`. A preset has the default unless it is named in the last column.
+The environment [picks the preset](../README.md#which-preset), and [the presets' files](../acktr/config/presets) give
+reasons for their values.
 """
 _API_HEAD = """# The Python interface
 
-[The agent in your own code](library.md) and [the optimiser on its own](optimizer.md) show these in use. The agent's keywords are
-[the settings](settings.md), and the optimiser has [its own](optimizer.md#settings).
+[The agent in your own code](library.md) and [the optimiser on its own](optimizer.md) show these in use.
+The agent's keywords are [the settings](settings.md), and the optimiser has [its own](optimizer.md#settings).
 """
 
 # What other modules of the package use, but users do not, and the settings, which have pages of their own.

@@ -107,7 +107,8 @@ def test_the_paths_and_names_in_the_architecture_exist():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_on_a_page_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", read(page)):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", read(page), flags=re.S)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", prose):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
         if anchor:
