@@ -10,6 +10,7 @@ from typing import Any
 import acktr
 from acktr.config.files import resolve_settings
 from acktr.config.settings import PRESETS, Settings
+from acktr.runners import returns
 from acktr.runners.evaluation import Evaluation
 from common.commands import ROOT
 
@@ -28,16 +29,18 @@ _API_HEAD = """# The Python interface
 The agent's keywords are [the settings](settings.md), and the optimiser has [its own](optimizer.md#settings).
 """
 
-# What other modules of the package use, but users do not, and the settings, which have pages of their own.
+# What only the package or an old agent uses, and the settings, which have pages of their own.
 _LEFT_OUT = {
     "acktr": {"Settings"},
     "acktr.errors": {"check_choice", "suggestion"},
     "acktr.kfac": {"INSTEAD", "KfacSettings"},
+    "acktr.runners.returns": {"explained_variance"},
     "ACKTR": {"describe", "fingerprints", "policy"},
     "Batch": {"counted", "ended", "rollout"},
     "KfacModel": {"built", "make_train_function", "train_function"},
     "LayerCollection": {"add", "approximation_for", "finalize", "tower_losses", "tower_subgraphs"},
     "Runner": {"__init__", "waiting_since"},
+    "image_layout": {"shorter_end"},
 }
 
 
@@ -53,7 +56,7 @@ def settings_page() -> str:
 
 def _setting_row(setting: Field[Any], presets: dict[str, Settings]) -> str:
     default, about = getattr(Settings(), setting.name), setting.metadata
-    allowed = [f"`{choice}`" for choice in about["choices"]]
+    allowed = [f"`{choice}`" for choice in about["choices"] if _is_shown(setting.name, choice)]
     allowed += [f"{relation} {limit:,}" for relation, limit in about["limits"].items() if limit is not None]
     meaning = about["help"].replace("|", r"\|") + (f" ({', '.join(allowed)})" if allowed else "")
     names_by_value: dict[str, list[str]] = {}
@@ -70,8 +73,8 @@ def _as_in_toml(value: Any) -> str:
 
 def api_page() -> str:
     parts = [_API_HEAD]
-    for module in (acktr, acktr.callbacks, acktr.errors, acktr.kfac):
-        parts.append(f"## {module.__name__}\n")
+    for module in (acktr, acktr.callbacks, acktr.errors, returns, acktr.kfac):
+        parts += [f"## {module.__name__}\n", *([f"{inspect.getdoc(module)}\n"] if module is not acktr else [])]
         for thing in _public(module):
             parts += _described(thing)
             if thing is acktr.evaluate:
@@ -128,8 +131,8 @@ def _member(function: ast.FunctionDef, owner: type) -> str:
     if f"{function.name}.setter" in decorators or (not text and hasattr(owner.__mro__[1], function.name)):
         return ""
     name = f"{owner.__name__}.{function.name}" if "classmethod" in decorators else function.name
-    is_property = "property" in decorators and function.returns
-    head = f"{name}: {ast.unparse(function.returns)}" if is_property else _signature(function, name)
+    kind = function.returns if "property" in decorators else None
+    head = f"{name}: {ast.unparse(kind)}" if kind else _signature(function, name)
     return f"- `{head}`" + ("<br>\n" + textwrap.indent(text.replace("\n\n", "\n"), "  ") if text else "") + "\n"
 
 
@@ -139,8 +142,8 @@ def _signature(function: ast.FunctionDef, name: str) -> str:
         if isinstance(node, ast.arg):
             node.annotation = None
     function.args.args = [each for each in function.args.args if each.arg not in ("self", "cls")]
-    returns = ast.unparse(function.returns) if function.returns else "None"
-    return f"{name}({ast.unparse(function.args)})" + ("" if returns == "None" else f" -> {returns}")
+    result = ast.unparse(function.returns) if function.returns else "None"
+    return f"{name}({ast.unparse(function.args)})" + ("" if result == "None" else f" -> {result}")
 
 
 def pages() -> dict[str, str]:
