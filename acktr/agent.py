@@ -17,7 +17,7 @@ from acktr.agent_settings import AgentSettings, for_new_agent, for_saved_agent
 from acktr.algorithms import build_algorithm
 from acktr.algorithms.base import Algorithm, UpdateReport
 from acktr.algorithms.imitation import imitate
-from acktr.callbacks import Callback, PrintProgress
+from acktr.callbacks import Callback, PrintProgress, running
 from acktr.compute.cores import single_threaded_blas
 from acktr.compute.replicas import Replicas
 from acktr.config.idle import warn_of_no_learning
@@ -28,7 +28,6 @@ from acktr.envs.base import Envs
 from acktr.envs.maker import EnvMaker
 from acktr.envs.spaces import interchangeable
 from acktr.errors import EnvError, InputError
-from acktr.hooks import scheduled
 from acktr.policies.actor_critic import ActorCritic
 from acktr.policies.inspection import Inspection, encoded_actions, inspect
 from acktr.policies.warm_starts import get_weights, set_weights
@@ -95,16 +94,13 @@ class ACKTR:
         total = self.settings.total_steps
         if total and (self.steps >= total or self.target_steps > total + self._overshoot):
             raise InputError(_past_the_budget(self.target_steps, total))
-        hooks = [callbacks] if isinstance(callbacks, Callback) or not isinstance(callbacks, Iterable) else [*callbacks]
-        if not all(isinstance(hook, Callback) for hook in hooks):
+        given = [callbacks] if isinstance(callbacks, Callback) or not isinstance(callbacks, Iterable) else [*callbacks]
+        if not all(isinstance(callback, Callback) for callback in given):
             raise InputError("Each callback must be an instance of acktr.callbacks.Callback.")
-        hooks += [PrintProgress()] * verbose
-        maker = self.env_maker
-        env_id = maker.env_id if maker.given is None and not maker.raw else None
-        is_chief = self._replicas.worker == 0
+        given += [PrintProgress()] * verbose
         try:
-            with scheduled(self, hooks, out, env_id=env_id, env_name=maker.name, is_chief=is_chief) as hook:
-                self._train(hook)
+            with running(self, given, out, is_chief=self._replicas.worker == 0) as callback_list:
+                self._train(callback_list)
         except EnvError:
             self._close_envs()
             raise
@@ -324,17 +320,17 @@ class ACKTR:
         self._algorithm.wait()
         return self._algorithm
 
-    def _train(self, hook: Callback) -> None:
+    def _train(self, callback: Callback) -> None:
         total = self.settings.total_steps
         self._buffer_files.read()
         with single_threaded_blas():
-            hook.on_start(self)
+            callback.on_start(self)
             while self.steps < min(self.target_steps, total or math.inf) and not self._agreed_to_stop():
                 batch = self.runner.collect(keep_forward_pass=True)
-                hook.on_update(self, self._algorithm.update(batch, total or self.target_steps, overlap=True))
+                callback.on_update(self, self._algorithm.update(batch, total or self.target_steps, overlap=True))
                 self._algorithm.check_stepping()
             self._algorithm.check_stepping(at_end=True)
-            hook.on_end(self)
+            callback.on_end(self)
 
     def _begin(self, maker: EnvMaker) -> None:
         self.env_maker, self._replicas = maker, Replicas()

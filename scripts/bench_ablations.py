@@ -13,8 +13,7 @@ import numpy as np
 from acktr.experiments.jobs import run_jobs
 from acktr.experiments.plotting import Line, plot_lines
 from acktr.experiments.report import score_text
-from acktr.experiments.results import WINDOW, Result
-from acktr.experiments.suite_jobs import ScoredJob
+from acktr.experiments.results import WINDOW, Result, ScoredJob
 from acktr.experiments.suites import find_suite, task_of
 from scripts.bench_learning import RESULTS
 
@@ -71,7 +70,7 @@ def train(name: str, env: str, seed: int, out: Path) -> None:
     job = ScoredJob.plan(suite, arm.preset, env, seed, suite.steps, out / name)
     job = replace(job, name=f"{name} {env} seed {seed}", settings=job.settings | arm.settings)
     job.check_directory()
-    run_jobs([job], 1, ["-m", "acktr.cli.job"])
+    run_jobs([job], 1, ["-m", "acktr.cli.batches"])
     if (result := job.result()) is None:
         raise SystemExit(f"{job.name} did not finish: see {job.log_file}")
     (FOLDER / name).mkdir(parents=True, exist_ok=True)

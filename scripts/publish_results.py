@@ -11,7 +11,7 @@ from pathlib import Path
 from acktr.experiments import report
 from acktr.experiments.results import Result
 from acktr.experiments.suites import SUITES, find_suite
-from acktr.storage.run_config import RunConfig
+from acktr.storage.directory import RunConfig
 from scripts import bench_ablations, bench_learning
 from scripts.bench_learning import RESULTS
 

@@ -155,6 +155,6 @@ def test_the_commands_on_a_page_parse(page, monkeypatch):
     lines = "".join(re.findall(r"```sh\n(.*?)```", read(page), re.S)).splitlines()
     lines += our_side("Commands") if page == "docs/migrating.md" else []
     commands = [shlex.split(line, comments=True) for line in lines if line.startswith("acktr ")]
-    for command in main._COMMANDS.values():
-        monkeypatch.setattr(command, "run", lambda arguments: 0)
+    for name, command in main.COMMANDS.items():
+        monkeypatch.setitem(main.COMMANDS, name, command._replace(run=lambda arguments: 0))
     assert {main.main(words[1:]) for words in commands} == {0}

@@ -1,1 +1,1 @@
-"""The command line: one thin module for each command."""
+"""The command line. Nothing here imports TensorFlow until a command needs it."""

@@ -8,9 +8,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from acktr.cli.parser import items
 from acktr.envs import local_modules
 
 _UNPICKLERS = ("acktr", "cloudpickle", "__main__")  # the packages that import what a pickle names
+
+
+def add_trust_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--allow-pickle", action="store_true", help="let a file that you trust run its stored code")
+    import_help = "let a run or a config file that you trust import this module from the current folder"
+    parser.add_argument("--allow-import", action="append", metavar="MODULE", help=import_help)
 
 
 def allowed(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[None]:
@@ -31,13 +38,9 @@ def modules_of(wrappers: Iterable[str]) -> list[str]:
 
 def named(arguments: argparse.Namespace) -> tuple[str, ...]:
     typed = vars(arguments)
-    ids = _items([typed.get("env") or "", *(typed.get("envs") or ())])
+    ids = items([typed.get("env") or "", *(typed.get("envs") or ())])
     names = modules_of([*(each for each in ids if ":" in each), *(typed.get("wrappers") or ())])
-    return tuple(dict.fromkeys([*names, *(name.partition(".")[0] for name in _items(typed.get("allow_import") or ()))]))
-
-
-def _items(words: Iterable[str]) -> list[str]:
-    return " ".join(words).replace(",", " ").split()
+    return tuple(dict.fromkeys([*names, *(name.partition(".")[0] for name in items(typed.get("allow_import") or ()))]))
 
 
 def _pin_glfw() -> None:

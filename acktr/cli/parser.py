@@ -2,13 +2,19 @@
 
 import argparse
 import difflib
+import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from acktr.config.foreign import foreign_advice
 from acktr.config.parsing import canonical_name, parse_count
 from acktr.errors import InputError
+
+
+class Command(NamedTuple):
+    help: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]  # returns the exit status
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,13 +27,6 @@ class Parser(argparse.ArgumentParser):
     @property
     def actions(self) -> list[argparse.Action]:
         return self._actions
-
-    def flags(self) -> dict[str, str]:
-        """Return how each argument is typed, by its keyword in Python."""
-        typed = {each.dest: each.option_strings[0] for each in reversed(self.actions) if each.option_strings}
-        typed |= {"env": "--env ENV"} if "env" in typed else {}
-        positional = {action.dest for action in self.actions if not action.option_strings}
-        return typed | ({"env": "an id for ENV"} if positional & {"env", "envs"} else {})
 
     def parse(self, typed_words: Sequence[str]) -> argparse.Namespace:
         words, known = list(typed_words), self._option_string_actions
@@ -81,39 +80,15 @@ def count(name: str, minimum: int) -> Callable[[str], int]:
     return parse
 
 
-def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="DIR", help="a run directory, or a saved agent")
-    parser.add_argument("--best", action="store_true", help="the run's best agent in evaluation, instead of its last")
-    add_trust_arguments(parser)
+def items(words: Sequence[str]) -> list[str]:
+    """Return the items of a list typed with spaces, commas or both."""
+    return [item for word in words for item in re.findall(r"[^\s,]+", word)] or list(words)
 
 
-def add_trust_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--allow-pickle", action="store_true", help="let a file that you trust run its stored code")
-    import_help = "let a run or a config file that you trust import this module from the current folder"
-    parser.add_argument("--allow-import", action="append", metavar="MODULE", help=import_help)
-
-
-def add_episode_arguments(parser: argparse.ArgumentParser, episodes: int) -> None:
-    parser.add_argument(
-        "--episodes", type=count("episodes", 1), default=episodes, metavar="N", help="default: %(default)s"
-    )
-    parser.add_argument("--seed", type=count("seed", 0), default=0, metavar="N", help="of the first episode")
-    parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the most likely")
-    parser.add_argument(
-        "--max-steps", type=count("max-steps", 1), metavar="N", help="cut an episode here (default: 27,000)"
-    )
-    parser.add_argument("--env", help="play this environment instead of the one it was trained on")
-    keywords_help = "keywords for gymnasium.make, on top of those that it was trained with"
-    parser.add_argument("--env-kwargs", nargs="+", action="extend", metavar="KEY=VALUE", help=keywords_help)
-
-
-def add_curve_arguments(parser: argparse.ArgumentParser, column: str, episodes: int) -> None:
-    parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="runs, folders of runs, or monitor files")
-    y_help = (
-        f"return, length, eval, eval/NAME, success_rate, success_once_rate or any logged column (default: {column})"
-    )
-    parser.add_argument("--y", metavar="COLUMN", help=y_help)
-    window_help = f"values to average (default: {episodes} episodes, or one row of another log)"
-    parser.add_argument("--window", type=count("window", 1), metavar="N", help=window_help)
-    skip_help = "divides the episode lengths of other toolkits (default: 4 for Stable-Baselines3 on NoFrameskip games)"
-    parser.add_argument("--frame-skip", type=count("frame-skip", 1), metavar="N", help=skip_help)
+def flags_of(command: Command) -> dict[str, str]:
+    """Return how each of the command's arguments is typed, by its keyword in Python."""
+    command.add_arguments(parser := Parser())
+    typed = {each.dest: each.option_strings[0] for each in reversed(parser.actions) if each.option_strings}
+    typed |= {"env": "--env ENV"} if "env" in typed else {}
+    positional = {action.dest for action in parser.actions if not action.option_strings}
+    return typed | ({"env": "an id for ENV"} if positional & {"env", "envs"} else {})

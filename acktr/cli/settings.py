@@ -6,16 +6,15 @@ from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from acktr.cli import batches, imports
-from acktr.cli.parser import Parser, count
+from acktr.cli import imports
+from acktr.cli.parser import Parser, count, items
 from acktr.config.files import resolve_settings
 from acktr.config.parsing import parse_settings
 from acktr.config.settings import Settings
 from acktr.config.upgrades import upgraded
 from acktr.errors import check_choice
 from acktr.storage import agent_file
-from acktr.storage.directory import find_agent
-from acktr.storage.run_config import RunConfig
+from acktr.storage.directory import RunConfig, find_agent
 
 _FLAGS = [setting for setting in fields(Settings) if setting.metadata["group"] != "saved"]
 _SAVED_CHOICE = "shorter_end"  # like the group "saved", it is only what an old agent was trained with
@@ -33,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     steps_help = "such as 1e6, 1M or 500k (default: 150k; 1M for MuJoCo and pixels; 10M for Atari)"
     parser.add_argument("--steps", type=count("steps", 1), metavar="N", help=steps_help)
     parser.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings; flags override it")
-    from_help = "a run or a saved agent: begin a new plan from its weights and settings"
+    from_help = "a run or a saved agent: start a new training budget from its weights and settings"
     parser.add_argument("--from", dest="origin", metavar="RUN", help=from_help)
     groups = {name: parser.add_argument_group(name) for name in dict.fromkeys(s.metadata["group"] for s in _FLAGS)}
     for setting in _FLAGS:
@@ -60,7 +59,7 @@ def prepare_help(parser: Parser, words: Sequence[str]) -> None:
         action.required = False
     arguments = parser.parse([word for word in words if word not in HELP_FLAGS])
     config = requested(arguments)
-    env = vars(arguments).get("env") or next(iter(batches.items(vars(arguments).get("envs", []))), config.env)
+    env = vars(arguments).get("env") or next(iter(items(vars(arguments).get("envs", []))), config.env)
     if config.origin:
         values = replace(agent_file.read(find_agent(Path(config.origin))).settings, **config.settings)
     else:

@@ -1,13 +1,20 @@
-"""Scoring runs, and gathering the scores of their seeds and of their tasks."""
+"""Comparing runs: their scores, the means and intervals over seeds and tasks, and the table in each format."""
 
+import csv
+import io
+import json
+import math
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
+from acktr.experiments.configs import as_typed
 from acktr.experiments.curves import (
     EVALUATION,
     FAILED,
@@ -20,11 +27,12 @@ from acktr.experiments.curves import (
     state_of,
 )
 from acktr.experiments.finding import Run, describe
-from acktr.experiments.intervals import confidence_interval, interquartile_mean
 from acktr.experiments.jobs import OUTPUT
 
 SCORED_EPISODES = 100
 _NO_VALUE = "no value"
+_RESAMPLES = 5000
+Rows = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -181,3 +189,125 @@ def _with_overall(groups: list[Group]) -> tuple[list[Group], list[str]]:
     notes = [f"The interquartile mean is over all seeds of {', '.join(tasks)}, with a stratified bootstrap. {scale}"]
     notes += ["Settings that lack one of those tasks have none."] * (len(whole) < len(choices))
     return [replace(g, overall=overall.get(_key(g.settings)) if g.env in tasks else None) for g in groups], notes
+
+
+def confidence_interval(scores: Any) -> tuple[Any, Any]:
+    """Return Student's 95% interval for the mean over the first axis, mean ± t · s / √n."""
+    half = stats.t.ppf(0.975, len(scores) - 1) * np.std(scores, axis=0, ddof=1) / np.sqrt(len(scores))
+    return np.mean(scores, axis=0) - half, np.mean(scores, axis=0) + half
+
+
+def interquartile_mean(tasks: Sequence[np.ndarray]) -> tuple[float, float | None, float | None]:
+    """Return the mean of the middle half of all tasks' scores, and its 95% interval (Agarwal et al., 2021).
+
+    The interval is a percentile bootstrap that resamples the seeds of each task apart. It needs two seeds of each.
+    """
+
+    def statistic(*samples: np.ndarray, axis: int = -1) -> Any:
+        return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
+
+    if min(map(len, tasks)) < 2:
+        return float(statistic(*tasks)), None, None
+    drawn = stats.bootstrap(tasks, statistic, n_resamples=_RESAMPLES, batch=500, method="percentile", random_state=0)
+    return float(statistic(*tasks)), float(drawn.confidence_interval.low), float(drawn.confidence_interval.high)
+
+
+def _as_text(comparison: Comparison) -> str:
+    def aligned(rows: Rows) -> str:
+        rows = [[" ".join(cell.split()) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+
+    return "\n".join([*map(aligned, _tables(comparison)), "".join(f"{note}\n" for note in comparison.notes)])
+
+
+def _as_markdown(comparison: Comparison) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\|*`<\[$~&]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+    def table(rows: Rows) -> str:
+        lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+        return "".join(f"| {' | '.join(map(escaped, line))} |\n" for line in lines)
+
+    return "\n".join([*map(table, _tables(comparison)), "".join(f"- {escaped(note)}\n" for note in comparison.notes)])
+
+
+def _as_csv(comparison: Comparison) -> str:
+    """A row for each group, with a column for each setting that differs."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, list | dict):
+            return json.dumps(value)
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    groups, text = comparison.groups, io.StringIO()
+    names = list(dict.fromkeys(name for group in groups for name in group.settings))
+    overall = ["iqm", "iqm_low", "iqm_high"] * any(group.overall for group in groups)
+    left_out = ["left_out"] * any(group.left_out for group in groups)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(cell, ["env", *names, "seeds", "scores", "mean", "low", "high", *overall, *left_out]))
+    for group in groups:
+        figures = [group.seeds, group.scores, group.mean, group.low, group.high]
+        figures += astuple(group.overall) if group.overall else [None] * len(overall)
+        figures += ["; ".join(map(_reason, group.left_out))] * len(left_out)
+        settings = {name: as_typed(name, v) if isinstance(v, str) else v for name, v in group.settings.items()}
+        writer.writerow(map(cell, [group.env, *map(settings.get, names), *figures]))
+    return text.getvalue()
+
+
+def _as_json(comparison: Comparison) -> str:
+    return json.dumps([asdict(group) for group in comparison.groups], indent=1) + "\n"
+
+
+FORMATS: dict[str, Callable[[Comparison], str]] = {
+    "text": _as_text,
+    "markdown": _as_markdown,
+    "csv": _as_csv,
+    "json": _as_json,
+}
+
+
+def _tables(comparison: Comparison) -> list[Rows]:
+    groups = comparison.groups
+    largest: dict[str, float] = {}
+    for group in groups:
+        largest[group.env] = max(largest.get(group.env, 0), *map(abs, group.scores))
+    header = ["Task", "Settings", "Steps", "Mean", "95% interval", "Seed: score"]
+    tables = [[header, *(_row(group, largest[group.env]) for group in groups)]]
+    tables[0] += [
+        [env, describe(settings) or "-", "-", "-", "-", "; ".join(map(_reason, runs))]
+        for env, settings, runs in comparison.unscored
+    ]
+    if overall := {describe(group.settings) or "-": group.overall for group in groups if group.overall}:
+        size = max(abs(each.iqm) for each in overall.values())
+        rows = [[name, _figure(o.iqm, size), _interval(o.low, o.high, size)] for name, o in overall.items()]
+        tables.append([["Settings", "Interquartile mean", "95% interval"], *rows])
+    return tables
+
+
+def _row(group: Group, size: float) -> list[str]:
+    each = (
+        _figure(score, size) if seed is None else f"{seed}: {_figure(score, size)}"
+        for seed, score in zip(group.seeds, group.scores, strict=True)
+    )
+    return [
+        group.env,
+        describe(group.settings) or "-",
+        " to ".join(f"{steps:,}" for steps in sorted({min(group.steps), max(group.steps)})),
+        _figure(group.mean, size),
+        _interval(group.low, group.high, size),
+        "; ".join([*each, *map(_reason, group.left_out)]),
+    ]
+
+
+def _reason(run: LeftOut) -> str:
+    return run.reason if run.seed is None else f"{run.seed}: {run.reason}"
+
+
+def _interval(low: float | None, high: float | None, size: float) -> str:
+    return "-" if low is None or high is None else f"{_figure(low, size)} to {_figure(high, size)}"
+
+
+def _figure(value: float, size: float) -> str:
+    """Return it with the decimals that give a number of that `size` three digits."""
+    return f"{value:z,.{max(0, 2 - math.floor(math.log10(size or 1)))}f}"

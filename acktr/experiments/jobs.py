@@ -21,10 +21,9 @@ from acktr.config.upgrades import DECIDED_BY_SPACES
 from acktr.envs import local_modules
 from acktr.errors import InputError
 from acktr.experiments.configs import default_steps, differences
-from acktr.experiments.signals import stopping_on_signals
+from acktr.experiments.stopping import stopping_on_signals
 from acktr.storage import agent_file
-from acktr.storage.directory import RunDirectory, find_agent
-from acktr.storage.run_config import RunConfig
+from acktr.storage.directory import RunConfig, RunDirectory, find_agent
 
 _POLL_SECONDS = 0.1
 _BYTES_A_JOB = 2e9

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from acktr.errors import InputError
+from acktr.experiments.comparison import confidence_interval
 from acktr.experiments.curves import FAILED, Curve, state_of
 from acktr.experiments.finding import Run
-from acktr.experiments.intervals import confidence_interval
 from acktr.storage.archive import atomic_file
 
 FORMATS = (".png", ".svg", ".pdf")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import stats
 
-from acktr.experiments.intervals import confidence_interval
+from acktr.experiments.comparison import confidence_interval
 from acktr.experiments.plotting import Line, plot_lines
 from acktr.experiments.results import EVALUATION_EPISODES, PONG_TARGET, SCORED_GAMES, WINDOW, Result
 from acktr.experiments.suites import Suite, task_of

@@ -1,13 +1,19 @@
-"""What is kept of a finished run: its score and a short curve, as a small JSON file."""
+"""One run of a suite: its job, how it is scored, and the small JSON file of its score and curve."""
 
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from acktr.compute.chatter import without_chatter
+from acktr.config.files import resolve_settings
+from acktr.config.settings import family_of_preset
 from acktr.errors import InputError
+from acktr.experiments.configs import as_json
+from acktr.experiments.jobs import Job
+from acktr.experiments.suites import Suite, task_of
 from acktr.storage.archive import atomic_file
 
 EVALUATION_EPISODES = 20  # deterministic ones make a MuJoCo score
@@ -28,7 +34,7 @@ class Result:
     score: float | None  # None if no game had ended
     steps_to_target: int | None  # on Pong: when the last 32 games first averaged +18
     curve: list[tuple[int, float]]  # steps, and the mean of the last 32 training returns
-    settings: dict[str, Any] | None = None  # all of them; release 0.1.0 wrote none
+    settings: dict[str, Any] | None = None  # all of them; an older file has none
 
     def write(self, path: Path) -> None:
         with atomic_file(path) as file:
@@ -77,3 +83,61 @@ class History:
         sums = np.concatenate([[0], np.cumsum(self.returns)])
         (starts,) = np.nonzero(sums[WINDOW:] - sums[:-WINDOW] >= target * WINDOW)
         return int(self.steps[np.searchsorted(self.episodes, starts[0] + WINDOW)]) if len(starts) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredJob(Job):
+    """A run that ends with a score."""
+
+    env: str
+    steps: int
+    task: str  # the environment's id, or the suite's name for a variant of one
+
+    @classmethod
+    def plan(cls, suite: Suite, preset: str, task: str, seed: int, steps: int, out: Path) -> Self:
+        """The schedules run over the suite's budget, so a run that is cut at `steps` is the start of the whole one."""
+        variant = suite.variants.get(task)
+        settings: dict[str, Any] = {"preset": preset, "seed": seed, "total_steps": max(steps, suite.steps)}
+        settings |= {"env_kwargs": variant.env_kwargs} if variant else {}
+        resolve_settings(preset, settings)
+        name, path = f"{preset} {task} seed {seed}", out / preset / f"{task.replace('/', '_')}-seed{seed}"
+        env = variant.env if variant else task
+        return cls(name=name, env=env, steps=steps, settings=settings, path=path, task=task)
+
+    @property
+    def result_file(self) -> Path:
+        return self.path / "result.json"
+
+    def result(self) -> Result | None:
+        """Return the result, if the run has been scored at these steps."""
+        result = Result.read(self.result_file) if self.result_file.exists() else None
+        return result if result and result.steps == self.steps else None
+
+    def outcome(self) -> str:
+        result = self.result()
+        return "finished" if result is None or result.score is None else f"scored {result.score:,.1f}"
+
+    def score(self) -> None:
+        """Score the finished run, and write its result."""
+        from acktr.agent import ACKTR
+        from acktr.runners.evaluation import evaluate
+
+        history = History.read(self.directory.path)
+        with without_chatter(), ACKTR.load(self.directory.checkpoint) as agent:
+            if family_of_preset(agent.settings.preset) == "atari":
+                score = history.recent_mean(SCORED_GAMES)
+            else:
+                score = evaluate(agent, EVALUATION_EPISODES).mean_return
+        result = Result(
+            preset=agent.settings.preset,
+            env=self.task,
+            seed=agent.settings.seed,
+            steps=self.steps,
+            seconds=round(history.seconds, 1),
+            backend=agent.settings.backend,
+            score=None if score is None else round(score, 2),
+            steps_to_target=history.steps_to(PONG_TARGET) if task_of(self.env) == "Pong" else None,
+            curve=history.curve(),
+            settings=as_json(agent.settings),
+        )
+        result.write(self.result_file)

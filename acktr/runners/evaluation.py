@@ -1,9 +1,11 @@
 """Playing whole episodes with a fixed policy."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,7 +19,9 @@ from acktr.envs.maker import is_factory
 from acktr.envs.spaces import interchangeable, nest
 from acktr.envs.statistics import frozen
 from acktr.errors import EnvError, InputError
-from acktr.protocols import Agent
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
 
 MAX_STEPS = 27_000  # half an hour of an Atari game
 
@@ -62,7 +66,7 @@ class _Result(NamedTuple):
 
 
 def evaluate(
-    agent: Agent,
+    agent: ACKTR,
     episodes: int = 10,
     *,
     deterministic: bool = True,
@@ -105,7 +109,7 @@ def evaluate(
 
 
 @contextlib.contextmanager
-def _opened(agent: Agent, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEnvs]]:
+def _opened(agent: ACKTR, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEnvs]]:
     if isinstance(env, gymnasium.vector.VectorEnv):
         yield env, VectorEnvs(env, owned=False)
         return

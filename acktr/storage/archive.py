@@ -48,10 +48,10 @@ def free_name(path: Path, word: str) -> Path:
     return next(name for name in names if not os.path.lexists(name))
 
 
-def file_state(path: Path) -> tuple[int, ...] | None:
-    """Return what changes whenever the file is written or replaced, or None if there is no file."""
+def file_state(file: Path | int) -> tuple[int, ...] | None:
+    """Return what changes whenever a file, named or open, is written or replaced, or None if there is no file."""
     try:
-        status = path.stat()
+        status = os.stat(file)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns

@@ -1,5 +1,7 @@
 """The file of the best agent so far, which an earlier run, or one on another task, may have written."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import warnings
@@ -7,16 +9,18 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from acktr.config.files import plain_settings
 from acktr.errors import CheckpointError, InputError
-from acktr.protocols import Agent
 from acktr.runners.evaluation import evaluate
 from acktr.storage import agent_file
 from acktr.storage.archive import file_state, free_name
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
 
 _TASK_SETTINGS = ("wrappers", "pixels", "frame_stack")
 
@@ -35,12 +39,12 @@ class BestFile:
         self._score = -math.inf
         self._state: object = None  # of the file that has that score
 
-    def set_aside_other_task(self, agent: Agent) -> None:
+    def set_aside_other_task(self, agent: ACKTR) -> None:
         with contextlib.suppress(CheckpointError):
             if _task(agent_file.read(self.path)) != _task(agent.describe()):
                 self._set_aside("is of another task")
 
-    def score_to_beat(self, agent: Agent, episodes: int, options: Mapping[str, Any]) -> float:
+    def score_to_beat(self, agent: ACKTR, episodes: int, options: Mapping[str, Any]) -> float:
         """Return the file's mean return, or −∞ if there is none. `options` are those of `evaluate`."""
         if file_state(self.path) != self._state:
             self.set_aside_other_task(agent)
@@ -48,7 +52,7 @@ class BestFile:
             self._state = file_state(self.path)
         return self._score
 
-    def save(self, agent: Agent, score: float) -> None:
+    def save(self, agent: ACKTR, score: float) -> None:
         before = agent.metadata
         agent.metadata = before | {"best_return": score}
         try:
@@ -57,7 +61,7 @@ class BestFile:
             agent.metadata = before
         self._score, self._state = score, file_state(self.path)
 
-    def _rescore(self, agent: Agent, episodes: int, options: Mapping[str, Any]) -> float:
+    def _rescore(self, agent: ACKTR, episodes: int, options: Mapping[str, Any]) -> float:
         try:
             saved = agent_file.read(self.path)
         except CheckpointError:

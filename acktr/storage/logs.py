@@ -1,20 +1,35 @@
 """What a run logs: progress.csv, monitor.csv, evaluations.csv and the TensorBoard events."""
 
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
 import json
 import math
+import os
 import re
+import tempfile
 import time
+import warnings
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from acktr.envs.infos import SUCCESS_KEYS, mean_info, success_once_rate, success_rate
 from acktr.errors import InputError
-from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import Evaluation
-from acktr.storage.events import EventFile
-from acktr.storage.log_file import LogFile
-from acktr.storage.tables import header_value, plain_name
+from acktr.storage.archive import atomic_file, file_state, free_name
+from acktr.storage.tables import Table, header_value, parse_table, plain_name
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+    from acktr.algorithms.base import UpdateReport
 
 _AVERAGED = (
     "policy_loss",
@@ -38,7 +53,7 @@ _RATES = ("success_rate", "success_once_rate")
 class RunLogs:
     """Opens the logs as they stood at the agent's checkpoint. What was logged later is set aside, as it is redone."""
 
-    def __init__(self, folder: Path, env: str, agent: Agent, logged_episodes: int, seconds: float) -> None:
+    def __init__(self, folder: Path, env: str, agent: ACKTR, logged_episodes: int, seconds: float) -> None:
         keys = dict.fromkeys(agent.settings.info_keys)
         monitor_columns = [*MONITOR_COLUMNS, *(_apart(key, _MONITOR_NAMES) for key in keys)]
         self._progress = LogFile(folder / "progress.csv", PROGRESS_COLUMNS, ["steps", "seconds"], "steps")
@@ -60,7 +75,7 @@ class RunLogs:
             self._close_tables()
             raise
         self._numbers: dict[str, list[float]] = defaultdict(list)  # since the last row
-        self._last: Report | None = None
+        self._last: UpdateReport | None = None
         self._waited = 0.0
         self._infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
         self._onces: deque[float | None] = deque(maxlen=RECENT_EPISODES)
@@ -73,7 +88,7 @@ class RunLogs:
                 once if isinstance(once, float) and not math.isnan(once) else success_rate([self._infos[-1]])
             )
 
-    def add(self, report: Report, start: float, end: float) -> None:
+    def add(self, report: UpdateReport, start: float, end: float) -> None:
         """Take in an update that ran from the second `start` of the run to `end`."""
         self._last, self._waited = report, self._waited + report.wait_seconds
         for name in _AVERAGED:
@@ -157,3 +172,145 @@ def _apart(key: str, taken: Sequence[str]) -> str:
 def _mean(values: Iterable[float]) -> float:
     known = [value for value in values if not math.isnan(value)]
     return sum(known) / len(known) if known else math.nan
+
+
+class LogFile:
+    """A CSV log that a run appends to, and that its user may edit, replace or delete meanwhile.
+
+    The rows rise in the column `order`. A column is added when a row first has it; `numeric` names some that may be.
+    A nameless copy of the file is kept, from which the rows that an editor drops are put back.
+    """
+
+    def __init__(
+        self, path: Path, columns: Sequence[str], required: Sequence[str], order: str, numeric: Sequence[str] = ()
+    ) -> None:
+        self.path, self._required, self._order, self._numeric = path, required, order, numeric
+        self._own, self._columns = list(columns), list(columns)
+        self._pending: list[Mapping[str, float]] = []
+        self._copy = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115  (closed by `close`)
+        self._written: tuple[int, ...] | None = None  # the file's state after our last write
+
+    def read(self) -> Table:
+        """Return the file as it stands, with the user's own columns as text."""
+        if not self.path.exists() or not self.path.stat().st_size:
+            return Table([], pd.DataFrame(columns=self._own, dtype=float))
+        return self._parse(self.path.read_bytes())
+
+    def begin(self, table: Table, kept: Callable[[pd.DataFrame], Any]) -> None:
+        """Go on from the rows that `kept` marks. The others move to NAME.dropped-N.csv."""
+        marks = kept(table.rows)
+        if not marks.all():
+            with atomic_file(free_name(self.path, "dropped")) as file:
+                file.write(_text(table.preamble, table.rows[~marks]))
+        self._rewrite(table.preamble, table.rows[marks])
+
+    def append(self, row: Mapping[str, float]) -> None:
+        self._pending.append(row)
+
+    def flush(self, sync: bool = False) -> None:
+        self._own = list(dict.fromkeys([*self._own, *(name for row in self._pending for name in row)]))
+        if file_state(self.path) != self._written or not set(self._own) <= set(self._columns):
+            self._rewrite(*self._merged())
+        lines = _lines([row.get(name, math.nan) for name in self._columns] for row in self._pending)
+        try:
+            with self.path.open("ab") as file:
+                file.write(lines)
+                file.flush()
+                if sync:
+                    os.fsync(file.fileno())
+                self._written = file_state(file.fileno())
+        finally:  # if the file did not take them, the next flush finds them here
+            self._pending = []
+            self._copy.write(lines)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk has been reported already
+            self._copy.close()
+
+    def _parse(self, data: bytes) -> Table:
+        optional = [name for name in dict.fromkeys([*self._own, *self._numeric]) if name not in self._required]
+        return parse_table(data, self.path, self._required, optional, keep_text=True)
+
+    def _merged(self) -> Table:
+        """Return the file as the user left it, followed by those of our rows that come after its last."""
+        self._copy.seek(0)
+        ours = self._parse(self._copy.read())
+        try:
+            theirs = self.read()
+        except InputError as error:
+            aside = self.path.rename(free_name(self.path, "edited"))
+            warnings.warn(f"{error} That file is now {aside.name}, and the log has been written again.", stacklevel=1)
+            return ours
+        if theirs.rows.empty:
+            return ours
+        last, order = theirs.rows[self._order].max(), ours.rows[self._order]
+        ties = (order == last).cumsum() > (theirs.rows[self._order] == last).sum()
+        missing = ours.rows[(order > last) | ((order == last) & ties)]
+        first_line = [line for line in ours.preamble[:1] if line.startswith("#")]  # a spreadsheet mangles it
+        preamble = first_line + [line for line in theirs.preamble if "t_start" not in line]
+        return Table(preamble, pd.concat([theirs.rows, missing], ignore_index=True))
+
+    def _rewrite(self, preamble: list[str], rows: pd.DataFrame) -> None:
+        columns = list(dict.fromkeys([*self._own, *rows.columns]))
+        text = _text(preamble, rows.reindex(columns=columns))
+        with atomic_file(self.path) as file:
+            file.write(text)
+        self._copy.seek(0)
+        self._copy.truncate()
+        self._copy.write(text)
+        self._columns, self._written = columns, file_state(self.path)
+
+
+def _text(preamble: list[str], rows: pd.DataFrame) -> bytes:
+    above = "".join(f"{line}\n" for line in preamble if not line.strip('"').startswith("sep="))
+    return above.encode() + _lines([rows.columns]) + _lines(rows.itertuples(index=False, name=None))
+
+
+def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if math.isnan(value):
+        return ""
+    return str(int(value)) if abs(value) < 1e15 and value == int(value) else f"{value:.9g}"
+
+
+class EventFile:
+    """A new file of TensorBoard events, for the steps after `steps`. If it is deleted, it is written again."""
+
+    def __init__(self, folder: Path, steps: int) -> None:
+        self.path = folder / f"events.out.tfevents.{time.time():.6f}.acktr"
+        self._open(b"")
+        self._event(file_version="brain.Event:2")
+        # This tells TensorBoard to drop the earlier files' events from here on.
+        self._event(step=steps + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
+
+    def add(self, steps: int, scalars: Mapping[str, float]) -> None:
+        values = [summary_pb2.Summary.Value(tag=n, simple_value=v) for n, v in scalars.items() if math.isfinite(v)]
+        self._event(step=steps, summary=summary_pb2.Summary(value=values))
+
+    def flush(self, sync: bool = False) -> None:
+        if not self.path.exists():
+            with self._file as lost:
+                lost.seek(0)
+                self._open(lost.read())
+        self._file.flush()
+        if sync:
+            os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk has been reported already
+            self._file.close()
+
+    def _open(self, content: bytes) -> None:
+        self.path.parent.mkdir(exist_ok=True)
+        self._file = self.path.open("w+b")
+        self._file.write(content)
+
+    def _event(self, **content: Any) -> None:
+        RecordWriter(self._file).write(event_pb2.Event(wall_time=time.time(), **content).SerializeToString())

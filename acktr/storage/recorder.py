@@ -1,20 +1,27 @@
 """Writing a run's logs and checkpoints, so that nothing costs more than the time since the last checkpoint."""
 
+from __future__ import annotations
+
 import contextlib
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acktr.errors import InputError
-from acktr.protocols import Agent, Report
 from acktr.runners.evaluation import Evaluation
 from acktr.storage import agent_file
 from acktr.storage.archive import atomic_file, free_name
 from acktr.storage.best import BestFile
-from acktr.storage.directory import Claim, RunDirectory
+from acktr.storage.directory import Claim, RunConfig, RunDirectory
 from acktr.storage.logs import RunLogs
-from acktr.storage.run_config import RunConfig
+
+if TYPE_CHECKING:
+    from acktr.agent import ACKTR
+    from acktr.algorithms.base import UpdateReport
 
 _ROW_SECONDS = 2.0
 _FEWEST_ROWS = 200  # so that a short run can be drawn
@@ -34,33 +41,40 @@ class Period:
 class Recorder:
     """Records in the claimed folder, which is new or holds the agent's own checkpoint.
 
-    The agent's metadata gains `training_seconds` and `logged_episodes` as they stood at its last checkpoint.
+    The run ends at `steps`. `origin` is the run or agent that a new run started from. The agent's metadata gains
+    `training_seconds` and `logged_episodes` as they stood at its last checkpoint.
     """
 
-    def __init__(self, claim: Claim, agent: Agent, config: RunConfig, name: str) -> None:
-        self._claim, self._agent = claim, agent
-        self._config = RunConfig(config.env, config.steps, asdict(agent.settings), config.origin)
+    def __init__(self, claim: Claim, agent: ACKTR, steps: int, origin: str | None = None) -> None:
+        self._claim, self._agent, maker = claim, agent, agent.env_maker
+        origin = RunConfig.read(self._run.config).origin if self._run.config.exists() else origin
+        env_id = maker.env_id if maker.given is None and not maker.raw else None  # only if that id alone makes it
+        self._config = RunConfig(env_id, steps, asdict(agent.settings), origin)
         resumed = self._run.checkpoint.exists()
         before = agent.metadata if resumed else {"logged_episodes": 0}
         self._seconds = float(before.get("training_seconds", 0.0))
         self._episodes = int(before.get("logged_episodes", agent.episodes))
         self._write_config()
-        self._logs = RunLogs(self._run.path, name, agent, self._episodes, self._seconds)
+        self._logs = RunLogs(self._run.path, maker.name, agent, self._episodes, self._seconds)
         self._best, self._best_return = BestFile(self._run.best, of_run=True), -math.inf
         self._best.set_aside_other_task(agent)
         self._copies: set[str] = set()  # of the next checkpoint: "best", "kept"
         self._saved_steps: int | None = None
         self._keeping = Period(agent.settings.keep_every, agent.steps)
-        self._rows = Period(math.ceil(((config.steps or 0) - agent.steps) / _FEWEST_ROWS), agent.steps)
+        self._rows = Period(math.ceil((steps - agent.steps) / _FEWEST_ROWS), agent.steps)
         self._last_row = self._last_save = self._last_update = time.monotonic()
         if resumed and agent_file.read(self._run.checkpoint).steps == agent.steps:
             self._saved_steps = agent.steps
+
+    def __fspath__(self) -> str:
+        """It stands for its folder as the `out` of `learn`."""
+        return os.fspath(self._run.path)
 
     @property
     def _run(self) -> RunDirectory:
         return self._claim.directory
 
-    def add_update(self, report: Report) -> None:
+    def add_update(self, report: UpdateReport) -> None:
         start, now = self._seconds, time.monotonic()
         self._seconds, self._last_update = start + now - self._last_update, now
         self._episodes += len(report.episodes)
@@ -144,7 +158,28 @@ class Recorder:
             file.write(self._config.text().encode())
 
 
-def continues(agent: Agent, run: RunDirectory) -> bool:
+@contextlib.contextmanager
+def recording(agent: ACKTR, out: str | os.PathLike[str]) -> Iterator[Recorder]:
+    """Open the run directory `out` for a `learn` call. If the block raises, the run is saved as it stands."""
+    if isinstance(out, Recorder):  # whoever opened it decides what to save after an error
+        yield out
+        return
+    with contextlib.closing(Claim(RunDirectory(Path(out)))) as claim:
+        if claim.directory.is_used and not _continues(agent, claim.directory):
+            raise InputError(
+                f"{out} already holds a run, whose last checkpoint is not this agent's. "
+                f"Choose another folder, or go on from ACKTR.load({os.fspath(out)!r})."
+            )
+        with contextlib.closing(Recorder(claim, agent, agent.target_steps)) as recorder:
+            try:
+                yield recorder
+            except BaseException:
+                with contextlib.suppress(OSError):  # the last checkpoint stands, and the first error matters more
+                    recorder.save()
+                raise
+
+
+def _continues(agent: ACKTR, run: RunDirectory) -> bool:
     """Whether the run's checkpoint is the one that this agent last wrote or was loaded from."""
     if not run.checkpoint.exists():
         return False

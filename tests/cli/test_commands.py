@@ -23,8 +23,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from acktr import ACKTR
-from acktr.cli import devices, resume, settings
-from acktr.cli.main import guarded, main
+from acktr.cli import settings, startup
+from acktr.cli.main import COMMANDS, main
+from acktr.cli.messages import guarded
 from acktr.cli.parser import Parser
 from acktr.config.files import config_text, resolve_settings
 from acktr.storage.directory import Claim, RunDirectory
@@ -262,7 +263,7 @@ def test_the_advice_to_resume_can_be_typed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_run(Path("-d2 x"), [1])
     assert acktr("train", "CartPole-v1", "--out=-d2 x") == 2
-    resume.add_arguments(parser := Parser())
+    COMMANDS["resume"].add_arguments(parser := Parser())
     assert parser.parse(shlex.split(capsys.readouterr().err.split("`")[1])[2:]).run == Path("-d2 x")
 
 
@@ -289,10 +290,10 @@ def test_eval_gives_both_success_rates(run, monkeypatch, capsys):
 
 @pytest.mark.parametrize(("visible", "said"), [("0", True), ("", False)])
 def test_a_driver_with_no_gpu_is_pointed_out_in_one_line(visible, said, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(devices, "_NVIDIA_FILES", [tmp_path])
+    monkeypatch.setattr(startup, "_NVIDIA_FILES", [tmp_path])
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with warnings.catch_warnings(action="default"):
-        assert guarded(lambda: len(devices._select_gpus("auto", everything=False))) == 0
+        assert guarded(lambda: len(startup._select_gpus("auto", everything=False))) == 0
     lines = capsys.readouterr().err.splitlines()
     assert [line.startswith("acktr: warning: This machine has an NVIDIA driver") for line in lines] == [True] * said
 
@@ -302,7 +303,7 @@ def test_a_gpu_gets_deterministic_kernels(device, calls, monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["a GPU"])
     monkeypatch.setattr(tf.config, "set_visible_devices", Mock())
     monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", enable := Mock())
-    devices._select_gpus(device, everything=False)
+    startup._select_gpus(device, everything=False)
     assert enable.call_count == calls
 
 

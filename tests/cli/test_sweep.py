@@ -7,9 +7,10 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from acktr import ACKTR
-from acktr.cli import batches, job
-from acktr.cli.main import guarded, main
-from acktr.runs import jobs as jobs_module
+from acktr.cli import batches
+from acktr.cli.main import main
+from acktr.cli.messages import guarded
+from acktr.experiments import jobs as jobs_module
 from common.commands import finish, log_problems, start, wait_until
 from common.fake_runs import write_run
 
@@ -125,7 +126,7 @@ def swept_here(monkeypatch, tmp_path):
     def run_jobs(jobs, *_):
         for each in jobs:
             jobs_module._start(each, [], ["-c", ""]).communicate()
-        return [each for each in jobs if guarded(functools.partial(job.work, each))], []
+        return [each for each in jobs if guarded(functools.partial(batches.work, each))], []
 
     monkeypatch.setattr(batches, "run_jobs", run_jobs)
     monkeypatch.chdir(tmp_path)
@@ -167,7 +168,7 @@ class Fragile(gymnasium.Wrapper):
 
 def test_a_run_that_raises_in_its_last_evaluation_is_tried_again(swept_here, monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(gymnasium.registry, "Fragile-v0", EnvSpec("Fragile-v0", lambda: Fragile()))
-    monkeypatch.setattr(Fragile, "breaks_at", 4)  # two for training, and then one for each evaluation
+    monkeypatch.setattr(Fragile, "breaks_at", 5)  # two for training, one as a check, and one for each evaluation
     words = "Fragile-v0 --num-envs 2 --rollout-steps 2 --eval-every 4 --eval-episodes 1 --optimizer rmsprop"
     log = tmp_path / "out/Fragile-v0/default/seed0/evaluations.csv"
 

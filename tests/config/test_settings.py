@@ -6,7 +6,7 @@ from acktr.config.files import config_text, resolve_settings
 from acktr.config.parsing import parse_count, parse_settings
 from acktr.config.settings import PRESETS
 from acktr.errors import InputError
-from acktr.storage.run_config import RunConfig
+from acktr.storage.directory import RunConfig
 
 
 @pytest.mark.parametrize("text", ["1e6", "1_000_000", "1M", "1000k", " 1000000 ", "0.001G", 1e6])

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from acktr.cli.main import main
+from acktr.experiments.comparison import interquartile_mean
 from acktr.experiments.curves import read_curves
 from acktr.experiments.finding import find_runs
-from acktr.experiments.intervals import interquartile_mean
 from acktr.experiments.jobs import Job, run_jobs
 from acktr.experiments.plotting import plot_curves
 from common.commands import ROOT

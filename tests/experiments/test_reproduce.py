@@ -5,14 +5,12 @@ import pytest
 
 from acktr import ACKTR, evaluate
 from acktr.cli import batches
-from acktr.cli import job as worker
 from acktr.cli.main import main
 from acktr.config.files import resolve_settings
-from acktr.experiments.intervals import confidence_interval
+from acktr.experiments.comparison import confidence_interval
 from acktr.experiments.jobs import run_jobs
 from acktr.experiments.report import table
-from acktr.experiments.results import History, Result
-from acktr.experiments.suite_jobs import ScoredJob
+from acktr.experiments.results import History, Result, ScoredJob
 from acktr.experiments.suites import SUITES, find_suite, task_of
 from common.commands import log_problems
 
@@ -57,7 +55,7 @@ def test_a_run_is_trained_skipped_extended_and_never_mixed_with_another(tmp_path
 
     longer = dataclasses.replace(job, steps=agent.steps + 1)
     assert longer.result() is None
-    assert worker.bring_to_its_steps(longer) == 0
+    assert batches.work(longer) == 0
     assert f"at step {agent.steps:,}" in capsys.readouterr().err
     assert log_problems(job.directory.path) == []
 

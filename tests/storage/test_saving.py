@@ -173,7 +173,7 @@ def test_bad_files_get_a_clear_error(saved, tmp_path, damage, message):
 def test_layers_that_the_file_has_no_weights_for_are_refused_unbuilt(saved, tmp_path, monkeypatch):
     settings = json.loads(zipfile.ZipFile(saved).read("agent.json"))["settings"]
     wide = {"keras": [keras.saving.serialize_keras_object(keras.layers.Dense(12_000))]}
-    monkeypatch.setattr("acktr.agent.build_learner", None)
+    monkeypatch.setattr("acktr.agent.build_algorithm", None)
     for header in ({"settings": settings | {"hidden_sizes": [12_000] * 2}}, {"network": wide}):
         with pytest.raises(CheckpointError, match="a layer of 12,000 units"):
             ACKTR.load(rewritten(saved, tmp_path / "bad", **header))

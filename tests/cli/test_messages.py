@@ -5,8 +5,9 @@ import gymnasium
 import pytest
 
 from acktr import ACKTR, Settings
-from acktr.cli.advice import with_flags
-from acktr.cli.main import flags_of, main
+from acktr.cli.main import COMMANDS, main
+from acktr.cli.messages import with_flags
+from acktr.cli.parser import flags_of
 from acktr.config.files import resolve_settings
 
 
@@ -30,7 +31,7 @@ from acktr.config.files import resolve_settings
 )
 def test_advice_is_given_in_the_commands_own_flags(command, advice, reworded):
     problem = "num_envs=3 in max_kl is wrong. "
-    assert with_flags(problem + advice, flags_of(command)) == problem + (reworded or advice)
+    assert with_flags(problem + advice, flags_of(COMMANDS[command])) == problem + (reworded or advice)
 
 
 @pytest.fixture(scope="module")
