@@ -38,16 +38,17 @@ from acktr.storage.directory import find_agent
 
 
 class ACKTR:
-    """An actor-critic agent whose steps are K-FAC natural gradients inside a KL trust region.
+    """An actor-critic agent that is trained with K-FAC natural gradients inside a KL trust region.
 
-    `env` is an id, an environment, a function that makes one, or a vector environment. For your own training
-    loop, give only the spaces. `network` is a Keras model, or a function that makes one, to use as the trunk.
-    Other keywords override the preset; they are the fields of `acktr.Settings`.
+    - `env`: a Gymnasium id, an environment, a function that makes one, or a vector environment.
+    - `observation_space`, `action_space`: in place of `env`, if you collect the experience yourself.
+    - `network`: a Keras model, or a function that makes one, as the trunk (the feature extractor).
+    - `settings`: any fields of `acktr.Settings`, on top of the `preset`, which the environment picks by default.
     """
 
     settings: Settings
-    target_steps: int  # where the current or last `learn` call ends
-    metadata: dict[str, Any]  # JSON of your own, saved with the agent
+    target_steps: int  # the step at which the current or last `learn` call ends
+    metadata: dict[str, Any]  # your own data, saved with the agent as JSON
     fingerprints: set[tuple[int, int]]  # of the files that it was loaded from or has saved
     _envs: Envs | None
     _env_count: int  # that they were opened with
@@ -84,9 +85,10 @@ class ACKTR:
         verbose: bool = False,
         out: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Train for `steps` more steps, rounded up to a whole batch. It can be called again to carry on.
+        """Train for `steps` more environment steps, rounded up to a whole batch. Call it again to carry on.
 
-        `out` is a run directory to write, as `acktr train` does.
+        `callbacks` is one `Callback` or several. `verbose` prints progress to stderr. `out` is a run directory for
+        the settings, logs and checkpoints, as `acktr train` writes it.
         """
         steps = parse_count("steps", steps, 0)
         self.target_steps = self.steps + steps
@@ -113,7 +115,7 @@ class ACKTR:
         return self
 
     def update(self, batch: Batch) -> UpdateReport:
-        """Learn from one batch. The schedules stay constant unless `total_steps` is set."""
+        """Learn from one batch of experience. The schedules stay constant unless `total_steps` is set."""
         if self.steps >= self.settings.total_steps > 0:
             raise InputError(_past_the_budget(self.steps + batch.rewards.size, self.settings.total_steps))
         self._buffer_files.read()
@@ -132,9 +134,10 @@ class ACKTR:
         *,
         action_mask: Any = None,
     ) -> tuple[Any, np.ndarray | None]:
-        """Return the action for one raw observation, or the actions for a batch, and the recurrent state.
+        """Return the action for one raw observation, or the actions for a batch, and an LSTM's state or None.
 
-        Pass the state back with the next observation. It is cleared where `episode_start` is true.
+        Pass that `state` back with the next observation; it is cleared where `episode_start` is true. `deterministic`
+        takes the most likely action instead of a sample. `action_mask` is true for each legal discrete action.
         """
         rng = None if deterministic else self._rngs["predict"]
         return self.policy.decide(observation, state, episode_start, action_mask, rng)
@@ -149,14 +152,21 @@ class ACKTR:
         action_mask: Any = None,
         episode_steps: Any = None,
     ) -> Inspection:
-        """Return the values, the action distribution and the actions' log-probabilities, for what `predict` takes."""
+        """Return the critic's values, the action distribution, and the log-probabilities of any `actions`.
+
+        The other arguments are as for `predict`. With `critic_extra_inputs`, `episode_steps` gives the steps that
+        each observation's episode has had.
+        """
         query = self.policy.query(observations, state, episode_start, action_mask)
         encoded = encoded_actions(self.policy.actions, actions, len(query.inputs[0]))
         clock = None if episode_steps is None else np.broadcast_to(episode_steps, len(query.inputs[0]))
         return inspect(self.policy, query, encoded, self._algorithm.values(query, encoded, clock))
 
     def imitate(self, observations: Any, actions: Any, *, action_mask: Any = None, steps: int = 1000) -> Self:
-        """Clone demonstrated actions in `steps` K-FAC steps. Training afterwards eases in, while the critic learns."""
+        """Behaviour cloning: fit the policy to the demonstrated `actions` in `steps` gradient steps.
+
+        In the training that follows, the actor's steps start small, while the critic learns.
+        """
         steps, seed = parse_count("steps", steps, 1), self.settings.seed
         with single_threaded_blas():
             self._algorithm.change_networks(
@@ -171,7 +181,7 @@ class ACKTR:
 
     @property
     def runner(self) -> Runner:
-        """The runner on the agent's environments. They are opened if need be, with seeds not used before."""
+        """What collects batches from the agent's environments. They are opened if need be, with new seeds."""
         if self._runner is None:
             envs = self._open_envs(self.settings, self.steps)
             self._check_spaces(envs)
@@ -189,7 +199,7 @@ class ACKTR:
 
     @property
     def steps(self) -> int:
-        """The steps of all workers' environments, since the agent was made."""
+        """The environment steps that it has been trained on, over all workers."""
         return self._algorithm.schedule.steps
 
     @steps.setter
@@ -198,6 +208,7 @@ class ACKTR:
 
     @property
     def episodes(self) -> int:
+        """The training episodes that have ended."""
         return self._algorithm.schedule.episodes
 
     @episodes.setter
@@ -226,6 +237,7 @@ class ACKTR:
         return 0 if buffer is None else buffer.steps
 
     def get_weights(self) -> list[np.ndarray]:
+        """Return the networks' weights and the observation statistics, as a list of arrays."""
         return get_weights(self.policy)
 
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
@@ -233,10 +245,10 @@ class ACKTR:
         self._algorithm.change_networks(lambda policy: set_weights(policy, weights))
 
     def save(self, path: str | os.PathLike[str], *, keep_old_as: Path | None = None, memory: bool = False) -> None:
-        """Write everything needed to act and to train on into one file, atomically.
+        """Write all that is needed to act and to train on into the file `path`, atomically.
 
-        With `memory`, what is new in a replay buffer goes into the folder `memory` beside it, which other agents
-        may share. `keep_old_as` is a name under which the file that was at `path` stays.
+        `memory` also saves what is new in the replay buffer, in a folder named memory beside the file, which other
+        agents may share. `keep_old_as` is a name under which to keep the file that was at `path`.
         """
         path = Path(path)
         if path.is_dir():
@@ -277,11 +289,11 @@ class ACKTR:
         restart: bool = False,
         **settings: Any,
     ) -> Self:
-        """Open a saved agent, or a run directory's. No environment is made until one is needed.
+        """Open the agent at `path`, a file or a run directory. No environment is made until one is needed.
 
-        `env` replaces the saved environment, and keywords replace saved settings. A custom factory or network
-        that was stored as a pickle runs code, and is used only with `allow_pickle`. `restart` begins a new budget
-        at step 0 from the saved weights, with exploration restored.
+        `env`, `network` and `settings` replace the saved ones. `allow_pickle` lets a pickled environment or network
+        run its code, so give it only for a file that you trust. `restart` begins a new training budget at step 0
+        from the saved weights, with exploration restored.
         """
         path = find_agent(Path(path))
         saved, agent = agent_file.read(path), cls.__new__(cls)
@@ -403,6 +415,6 @@ def _unused_seed(used: set[tuple[str, int]], purpose: str, seed: int) -> int:
 
 def _past_the_budget(wanted: int, total: int) -> str:
     return (
-        f"Training to step {wanted:,} goes past total_steps ({total:,}), where the schedules reach zero. "
+        f"Training to step {wanted:,} goes past total_steps ({total:,}), the training budget. "
         "Raise total_steps; ACKTR.load takes it too."
     )

@@ -17,9 +17,10 @@ from acktr.export.graph import PolicyGraph
 def export(
     agent: ACKTR, out: str | os.PathLike[str], format_name: str | None = None
 ) -> tuple[dict[str, tf.TensorSpec], float]:
-    """Write the model, once its own runtime has run it and agrees with `predict`.
+    """Write the agent's deterministic policy to `out`, a new file or a SavedModel's new folder.
 
-    Return its inputs and the largest difference. With no `format_name`, the end of the file's name decides.
+    `format_name` is "savedmodel", "onnx" or "litert"; by default the end of the name decides. The model is kept only
+    if its own runtime agrees with `predict`. Return its inputs by name, and the largest difference from `predict`.
     """
     out = Path(out)
     kind = choose_format(format_name, out)

@@ -21,7 +21,7 @@ _SIZE = 100  # observations
 def largest_difference(graph: PolicyGraph, run: Run) -> float:
     """Return the largest difference from `predict`, in units of each action's half-range.
 
-    For a discrete choice it is the gap between the logits of the two answers, since rounding may break a tie.
+    For a discrete action it is the gap between the logits of the two answers, since rounding may break a tie.
     """
     policy, given = graph.policy, _examples(graph)
     observations = nest(policy.observations.space, [given[name] for name in graph.observation_names])

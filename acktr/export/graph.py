@@ -67,7 +67,7 @@ class PolicyGraph:
         outputs = {}
         for name, part in zip(self.action_names, codec.parts, strict=True):
             values = (
-                self._choices(part, logits)
+                self._discrete_part(part, logits)
                 if isinstance(part, DiscretePart)
                 else self._continuous_part(part, continuous)
             )
@@ -113,7 +113,7 @@ class PolicyGraph:
         entries = tf.gather(tf.pad(tf.concat(flat, 1), [[0, 0], [2, 0]], constant_values=1), places.astype(int), axis=1)
         return tf.not_equal(entries, forbidding.astype(np.float32))
 
-    def _choices(self, part: DiscretePart, logits: tf.Tensor) -> tf.Tensor:
+    def _discrete_part(self, part: DiscretePart, logits: tf.Tensor) -> tf.Tensor:
         columns = self.policy.actions.logit_columns[part.columns]
         return tf.stack([tf.argmax(logits[:, own], 1) for own in columns], 1) + part.start
 

@@ -28,6 +28,8 @@ MAX_STEPS = 27_000  # half an hour of an Atari game
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns. Each tuple has an item for each episode."""
+
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut: tuple[bool, ...]  # whether the episode was still going at `max_steps`
@@ -36,10 +38,12 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
+        """The mean of `returns`, each of which is an episode's undiscounted sum of rewards."""
         return float(np.mean(self.returns))
 
     @property
     def std_return(self) -> float:
+        """The standard deviation of `returns`."""
         return float(np.std(self.returns))
 
     @property
@@ -54,6 +58,7 @@ class Evaluation:
 
     @property
     def mean_info(self) -> dict[str, float]:
+        """The mean of each key of `infos`."""
         return mean_info(self.infos)
 
 
@@ -75,12 +80,15 @@ def evaluate(
     env: Any = None,
     on_step: Callable[[gymnasium.Env], None] | None = None,
 ) -> Evaluation:
-    """Play on `agent.make_env()`, or on `env`, and leave the agent exactly as it was.
+    """Play whole episodes with the agent, and return their results. The agent stays exactly as it was.
 
-    `env` is an environment, single or vector, used as it is, or an id or a factory, which gets the agent's wrappers.
-    Its NormalizeObservation and NormalizeReward have the agent's statistics meanwhile, frozen.
-    Episode i has the seed `seed + i`. `on_step` is called with the environment before each action. In a PettingZoo
-    environment, an episode's return is the mean over its agents.
+    - `episodes`: how many. In a PettingZoo environment, an episode's return is the mean over its agents.
+    - `deterministic`: take the most likely action instead of a sample.
+    - `seed`: episode i has the seed `seed + i`.
+    - `max_steps`: an episode is cut after this many steps, by default 27,000.
+    - `env`: by default `agent.make_env()`. An environment, single or vector, is used as it is. An id or a factory
+      gets the agent's wrappers. NormalizeObservation and NormalizeReward use the agent's statistics, frozen.
+    - `on_step`: called with the environment before each action, for example to render it.
     """
     episodes, max_steps = parse_count("episodes", episodes, 1), parse_count("max_steps", max_steps, 1)
     seed = parse_count("seed", seed, 0)
@@ -89,8 +97,8 @@ def evaluate(
     with _opened(agent, env) as (made, envs), frozen(made, agent.env_maker.latest_statistics()):
         if not interchangeable(envs.action_space, ours := agent.policy.actions.space, with_bounds=True):
             raise InputError(
-                f"The agent acts in {ours}, but this environment takes {envs.action_space}. "
-                "Convert its actions in a wrapper, such as RescaleAction."
+                f"This environment does not fit: its action space is {envs.action_space}, and the agent's is {ours}. "
+                "Convert its actions in a wrapper, such as RescaleAction for other bounds."
             )
         watch = None if on_step is None else lambda: on_step(made)
         # The agent's own environment may give masks only now and then.
@@ -99,7 +107,7 @@ def evaluate(
             played, had_masks = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
             played = [result._replace(info=pick(result.info)) for result in played]
             lacks_masks &= not had_masks
-            results += [_of_team(played)] if envs.facts.seats > 1 else played
+            results += [_mean_over_agents(played)] if envs.facts.seats > 1 else played
     if lacks_masks:
         raise InputError(
             "This agent was trained with action masks, and the environment gave none. Have it give "
@@ -164,6 +172,6 @@ def _play(
     ], masked
 
 
-def _of_team(agents: list[_Result]) -> _Result:
+def _mean_over_agents(agents: list[_Result]) -> _Result:
     totals, lengths, cut, infos, once = zip(*agents, strict=True)
     return _Result(float(np.mean(totals)), max(lengths), any(cut), mean_info(infos), success_once_rate(once))

@@ -27,7 +27,7 @@ class SavedAgent:
     settings: Settings
     observation_space: Space
     action_space: Space
-    env: Mapping[str, Any]  # as `recipes` describes it, like `network`
+    env: Mapping[str, Any]  # as `custom_parts` describes it, like `network`
     network: Mapping[str, Any] | None
     steps: int
     episodes: int

@@ -1,8 +1,10 @@
-"""The replay memory on disk: a folder of pieces, each holding the entries that were added between two saves.
+"""The replay buffer on disk: a folder of pieces, each holding the entries that were added between two saves.
 
-A piece is named for where it ends and for the memory's digest there, and names the piece before it. A saved agent
+A piece is named for where it ends and for the buffer's digest there, and names the piece before it. A saved agent
 names only the last, and so finds exactly its own chain. Agents in one folder share the pieces of a common past.
 """
+
+from __future__ import annotations
 
 import contextlib
 import warnings
@@ -10,38 +12,30 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from acktr.errors import CheckpointError
 from acktr.storage.archive import checksum, file_state, read_archive, write_archive
 
+if TYPE_CHECKING:  # the commands read this module before they load TensorFlow
+    from acktr.data.replay_buffer import ReplayBuffer
+
 Arrays = Mapping[str, np.ndarray]
 PIECE_NAME = r"\d{12}-[0-9a-f]{8}\.npz"
 
 
-class ReplayBuffer(Protocol):
-    capacity: int
-    first: int
-    count: int
-    digest: int
-
-    def entries(self, start: int, end: int) -> Arrays: ...
-
-    def prepend(self, entries: Arrays) -> None: ...
-
-
 @dataclass(frozen=True)
 class _Span:
-    """The entries from `first` up to `count` of the memory that had `digest` at `count`."""
+    """The entries from `first` up to `count` of the buffer that had `digest` at `count`."""
 
     first: int
     count: int
     digest: int
 
     @classmethod
-    def saved_with(cls, arrays: Arrays) -> "_Span":
+    def saved_with(cls, arrays: Arrays) -> _Span:
         """A file that does not say where its entries begin may need them all."""
         return cls(int(arrays.get("memory/first", 0)), int(arrays["memory/count"]), int(arrays["memory/digest"]))
 
@@ -66,48 +60,48 @@ class _ForeignPieceError(CheckpointError):
 
 
 # For each loaded agent that is yet to read: its folder, its entries there, and whether their pieces have checksums.
-_UNREAD: "weakref.WeakKeyDictionary[BufferFiles, tuple[Path, _Span, bool]]" = weakref.WeakKeyDictionary()
+_UNREAD: weakref.WeakKeyDictionary[BufferFiles, tuple[Path, _Span, bool]] = weakref.WeakKeyDictionary()
 
 
 class BufferFiles:
-    """The pieces of one agent's memory. Those of a loaded agent are read only once they are needed."""
+    """The pieces of one agent's buffer. Those of a loaded agent are read only once they are needed."""
 
-    def __init__(self, memory: ReplayBuffer | None) -> None:
-        self._memory = memory
+    def __init__(self, buffer: ReplayBuffer | None) -> None:
+        self._buffer = buffer
         self._last = _Span(0, 0, 0)  # as it was last written or read
         self._own: set[Path] = set()  # what it wrote or read, or the files that it replaced had
         self._links: dict[Path, tuple[object, _Link]] = {}  # so that a piece is checked only once, unless it changes
 
     def expect(self, agent_file: Path, arrays: Arrays) -> None:
         """Note the file that the agent was loaded from, and the arrays in it."""
-        if self._memory is not None:
+        if self._buffer is not None:
             folder = agent_file.resolve().parent / "memory"
             _UNREAD[self] = folder, _Span.saved_with(arrays), "memory/first" in arrays
 
     def read(self) -> None:
-        memory = self._memory
-        if memory is None or self not in _UNREAD:
+        buffer = self._buffer
+        if buffer is None or self not in _UNREAD:
             return
         folder, saved, has_checksums = _UNREAD[self]
-        span, memory.first = saved, memory.count
+        span, buffer.first = saved, buffer.count
         try:
-            # One that was saved without its memory still takes what a checkpoint of the same moment left.
-            while span.count > max(saved.count - memory.capacity, 0) and (saved.first < saved.count or folder.is_dir()):
+            # One that was saved without its buffer still takes what a checkpoint of the same moment left.
+            while span.count > max(saved.count - buffer.capacity, 0) and (saved.first < saved.count or folder.is_dir()):
                 link, entries = self._read_piece(folder, span)
-                wanted = memory.entries(0, 0)
+                wanted = buffer.entries(0, 0)
                 fits = {n: a.shape[1:] for n, a in entries.items()} == {n: a.shape[1:] for n, a in wanted.items()}
                 if not fits or (has_checksums and saved.first < span.count and not link.is_checked):
                     raise _ForeignPieceError(folder / span.name)
-                memory.prepend(entries)
+                buffer.prepend(entries)
                 self._own.add(folder / span.name)
                 span = _Span(0, link.start * link.continues, link.digest)
         except _ForeignPieceError:
             raise
         except CheckpointError as error:
             if span.count > saved.first or saved.first == saved.count:
-                kept = memory.count - memory.first
+                kept = buffer.count - buffer.first
                 left = f"with its last {kept:,} observations only" if kept else "empty, with a new warm-up"
-                warnings.warn(f"The replay memory goes on {left}. {error}", stacklevel=2)
+                warnings.warn(f"The replay buffer goes on {left}. {error}", stacklevel=2)
         self._last = saved
         del _UNREAD[self]
 
@@ -117,26 +111,26 @@ class BufferFiles:
 
         The new entries are on the disk before that, and only afterwards are the pieces deleted that have fallen out.
         """
-        memory, folder = self._memory, path.parent.resolve() / "memory"
-        if memory is None or not with_entries:
-            yield {} if memory is None else {"memory/first": np.array(memory.count)}
+        buffer, folder = self._buffer, path.parent.resolve() / "memory"
+        if buffer is None or not with_entries:
+            yield {} if buffer is None else {"memory/first": np.array(buffer.count)}
             return
         self.read()
-        span = _Span(memory.first, memory.count, memory.digest)
+        span = _Span(buffer.first, buffer.count, buffer.digest)
         for replaced in _spans(filter(None, (path, keep_old_as))):
             self._own.update(self._chain(folder, replaced))
         if not self._is_whole(folder, span):
-            self._write_piece(memory, folder, span)
+            self._write_piece(buffer, folder, span)
         self._last = span
         yield {"memory/first": np.array(span.first)}
         self._delete_unneeded(folder, span)
 
-    def _write_piece(self, memory: ReplayBuffer, folder: Path, span: _Span) -> None:
+    def _write_piece(self, buffer: ReplayBuffer, folder: Path, span: _Span) -> None:
         """If it replaces another of its name, that one's chain did not reach as far back."""
         last = replace(self._last, first=span.first)
         continues = span.first < last.count < span.count and self._is_whole(folder, last)
         link = _Link(last.count if continues else span.first, last.digest, continues, True)
-        entries, path = memory.entries(link.start, span.count), folder / span.name
+        entries, path = buffer.entries(link.start, span.count), folder / span.name
         header = {"start": link.start, "digest": link.digest, "continues": continues}
         folder.mkdir(parents=True, exist_ok=True)
         write_archive(path, header | {"checksum": _checksum(span, link, entries)}, entries)

@@ -207,5 +207,5 @@ def test_a_misspelt_truth_value_and_another_action_space_are_refused():
     with pytest.raises(InputError, match="is_slippery is true or false, but gets 'flase'"):
         ACKTR("FrozenLake-v1", env_kwargs={"is_slippery": "flase"})
     agent = ACKTR("Pendulum-v1", wrappers=["RescaleAction(-1, 1)"], num_envs=1)
-    with pytest.raises(InputError, match="but this environment takes Box"):
+    with pytest.raises(InputError, match="does not fit: its action space is Box"):
         evaluate(agent, 1, env=gymnasium.make("Pendulum-v1"))

@@ -1,4 +1,4 @@
-"""A replay memory on disk comes back whole, and saving it touches nothing of anyone else's."""
+"""A replay buffer on disk comes back whole, and saving it touches nothing of anyone else's."""
 
 import shutil
 import warnings
@@ -13,7 +13,7 @@ from acktr.errors import CheckpointError
 from acktr.storage.archive import read_archive, write_archive
 from common.released import AGENTS, replay_entries
 
-pytestmark = pytest.mark.filterwarnings("error:The replay memory")
+pytestmark = pytest.mark.filterwarnings("error:The replay buffer")
 BOX = spaces.Box(-1, 1, (1,))
 SIZE = 100
 SMALL = {"preset": "replay", "hidden_sizes": [4], "critic_hidden_sizes": [4], "num_envs": 1, "memory_size": SIZE}
@@ -175,7 +175,7 @@ def test_a_file_that_replaces_a_link_has_its_memory_beside_it(tmp_path):
 def test_resuming_a_released_run_without_its_memory_says_so_once(tmp_path, capsys):
     run = shutil.copytree(AGENTS / "version-1-replay" / "run", tmp_path / "run")
     shutil.rmtree(run / "memory")
-    warnings.filterwarnings("always", "The replay memory")
+    warnings.filterwarnings("always", "The replay buffer")
     assert main(["resume", str(run), "--steps", "480"]) == 0
-    assert capsys.readouterr().err.count("The replay memory goes on empty") == 1
+    assert capsys.readouterr().err.count("The replay buffer goes on empty") == 1
     assert ACKTR.load(run).memory_steps == 32
