@@ -1,5 +1,6 @@
 """Saving how to make the environment and a custom network: as data if possible, and otherwise as a pickle."""
 
+import copy
 import functools
 import io
 import json
@@ -26,6 +27,7 @@ _MOVED = {  # modules whose functions and wrappers the pickles of 0.1.0 can name
     "acktr.envs.atari": "acktr.envs.backends.atari",
     "acktr.envs.vector": "acktr.envs.backends.vector",
 }
+_RENAMED = {("acktr.envs.atari", "_FireOnReset"): "_Started"}
 _TRUST = "If you trust the file, pass allow_pickle=True (--allow-pickle)"
 
 
@@ -109,11 +111,9 @@ class _Unpickler(pickle.Unpickler):
     """Finds what a pickle from an earlier release names, also in a pickled environment inside it."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return (
-            _unpickled
-            if (module, name) == ("_pickle", "loads")
-            else super().find_class(_MOVED.get(module, module), name)
-        )
+        if (module, name) == ("_pickle", "loads"):
+            return _unpickled
+        return super().find_class(_MOVED.get(module, module), _RENAMED.get((module, name), name))
 
 
 def _unpickled(payload: bytes) -> Any:
@@ -134,6 +134,7 @@ def _all_layers(layer: Any) -> list[Any]:
 
 def _rebuild(config: dict[str, Any], classes: dict[str, type], frozen: Collection[int] = ()) -> Any:
     own = {name: kind for name, kind in classes.items() if not kind.__module__.startswith("keras.")}
+    config = copy.deepcopy(config)  # Keras's Lambda changes it, and a separate critic needs it again
     return _freeze(keras.saving.deserialize_keras_object(config, custom_objects=own, safe_mode=False), frozen)
 
 

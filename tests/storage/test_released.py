@@ -3,11 +3,13 @@
 import json
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 
 from acktr import ACKTR
 from acktr.cli.main import main
+from acktr.storage.custom_parts import restore_network
 from common.commands import log_problems
 from common.released import AGENTS, facts, recorded
 
@@ -42,6 +44,24 @@ def test_an_agent_from_before_most_settings_existed():
         np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
         assert agent.steps == expected["steps"]
         assert agent.learn(1).optimizers["actor"].steps == expected["updates"] + 1
+
+
+def test_an_agent_whose_pickled_network_and_environment_name_the_modules_of_their_release():
+    expected = json.loads((AGENTS / "version-1-pickled.json").read_text())
+    with ACKTR.load(AGENTS / "version-1-pickled.acktr", allow_pickle=True) as agent:
+        actions, _ = agent.predict(np.array(expected["observations"]), deterministic=True)
+        np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+        assert agent.make_env().unwrapped.g == 3
+        assert agent.learn(1).steps == 16
+
+
+@pytest.mark.parametrize(
+    "name", ["atari._FireOnReset", "atari._Started", "legacy._OldGymAdapter", "pixels._OwnContext", "vector.OnlyMember"]
+)
+def test_an_old_pickle_finds_each_wrapper_that_make_env_has_added(name):
+    payload = "cacktr.envs.{}\n{}\n.".format(*name.split(".")).encode()  # the pickle of that class
+    found = restore_network({"keras": None}, {"pickle/network": np.frombuffer(payload, np.uint8)}, allow_pickle=True)
+    assert issubclass(found, gymnasium.Env)
 
 
 def test_a_released_run_directory_resumes_with_its_logs(tmp_path):
