@@ -35,6 +35,7 @@ _RENAMED = {
     "trained_agent": ("from", 1),
     "info_keywords": ("info_keys", 1),
     "env_wrapper": ("wrappers", 1),
+    "frame_skip": ("action_repeat", 1),
     "log_std_init": ("initial_log_std", 1),
     "normalize_advantage": ("normalize_advantages", 1),
 }

@@ -14,10 +14,10 @@ _OF_REPLAY = {each.name for each in fields(Settings) if each.metadata["group"] =
 _ON_POLICY = {  # with what takes their place from replay
     **dict.fromkeys(("gae_lambda", "normalize_advantages", "critic_target"), "see return_steps"),
     **dict.fromkeys(("entropy_coef", "entropy_decay", "initial_log_std"), "target_std sets the exploration"),
-    **dict.fromkeys(("kl_limit", "target_kl", "unbiased_steps"), "max_kl alone sets the steps' length"),
+    **dict.fromkeys(("kl_limit", "target_kl", "unbiased_steps"), "max_kl alone sets the gradient steps' length"),
     **dict.fromkeys(("value_coef", "value_fisher", "critic_l2", "critic_extra_inputs"), "the critic's loss is fixed"),
     **dict.fromkeys(("critic_steps", "critic_cold_steps"), "see steps_per_update"),
-    "async_actor": "async_critic moves the actor's steps into the background too",
+    "async_actor": "async_critic moves the actor's gradient steps into the background too",
     **dict.fromkeys(("critic_stats_period", "critic_stats_decay"), "see replay_stats_period and stats_decay"),
 }
 _OF_KFAC = {each.name for each in fields(Settings) if each.metadata["group"] == "curvature"}
@@ -98,7 +98,7 @@ def _of_the_algorithm(s: Settings, task: Task) -> Iterator[Rule]:
         yield [name], s.replay, f"it is for learning on-policy. From replay, {instead}"
     yield _OF_REPLAY, not s.replay, "it is for learning from replay. See the preset replay"
     of_critic = [name for name in vars(s) if name.startswith("critic_") and name != "critic_target"] + ["async_critic"]
-    shared = "with shared_trunk the critic has no network or steps of its own. See value_coef, or turn that off"
+    shared = "with shared_trunk the critic has no network or optimiser of its own. See value_coef, or turn that off"
     yield of_critic, s.shared_trunk, shared
     yield ["pessimism"], not s.twin_critic, "there is one critic. See caution, or turn twin_critic on"
     yield ["caution_in_targets"], not s.caution, "caution is 0"

@@ -40,7 +40,9 @@ class Settings:
 
     preset: str = _setting("control", "run", "the starting values; the environment picks it", choices=PRESETS)
     seed: int = _setting(0, "run", "seeds the weights, the environments and all sampling", low=0, below=2**63)
-    total_steps: int = _setting(0, "run", "the steps that schedules run over; 0 for the steps asked for", low=0)
+    total_steps: int = _setting(
+        0, "run", "the training budget that schedules run over; 0 for the steps asked for", low=0
+    )
     checkpoint_seconds: float = _setting(120.0, "run", "time between a run's checkpoints", low=0)
     eval_every: int = _setting(0, "run", "steps between evaluations; 0 for none", low=0)
     eval_episodes: int = _setting(10, "run", "episodes of each evaluation", low=1)
@@ -58,6 +60,7 @@ class Settings:
     pixels: bool = _setting(False, "environment", "observe rendered 84×84 grey frames instead of the state")
     tracking_camera: bool = _setting(True, "spaces", "with pixels, MuJoCo's camera follows the robot")
     frame_stack: int = _setting(1, "environment", "observations stacked into one", low=1)
+    action_repeat: int = _setting(1, "environment", "times that a step takes its action; the rewards add up", low=1)
 
     normalize_observations: bool = _setting(True, "spaces", "standardise observations that are not 8-bit pixels")
     center_pixels: bool = _setting(False, "spaces", "subtract the running mean image from 8-bit images, and rescale")
@@ -70,7 +73,7 @@ class Settings:
     widest_bounds: float = _setting(1e30, "saved", "actions with a larger half-range count as unbounded", above=0)
 
     rollout_steps: int = _setting(32, "returns", "steps of each environment in one batch", low=1)
-    gamma: float = _setting(0.99, "returns", "discount", low=0, high=1)
+    gamma: float = _setting(0.99, "returns", "the discount factor", low=0, high=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
     clip_rewards: bool = _setting(False, "returns", "train on the sign of each reward")
@@ -99,7 +102,7 @@ class Settings:
     learning_rate: float = _setting(1.0, "step", "the longest step, once momentum has built up", above=0)
     max_kl: float = _setting(0.005, "step", "the trust region: a step's largest predicted KL divergence", above=0)
     learning_rate_decay: float = _setting(
-        1.0, "step", "the rate falls as (share of the plan left) to this power", low=0
+        1.0, "step", "the rate falls as (share of the budget left) to this power", low=0
     )
     max_kl_decay: float = _setting(1.0, "step", "the same for max_kl; 0 keeps it constant", low=0)
     kl_limit: float = _setting(
@@ -111,7 +114,7 @@ class Settings:
     unbiased_steps: bool = _setting(
         False, "step", "count rare, large rewards in full: a batch gets a step in proportion to its gradient"
     )
-    async_actor: bool = _setting(False, "step", "take it during the next rollout, which acts from the policy before")
+    async_actor: bool = _setting(False, "step", "update the actor during the next rollout, which uses the older policy")
     momentum: float = _setting(0.0, "step", "of the K-FAC steps", low=0, below=1)
     damping: float = _setting(0.03, "step", "added to the curvature's eigenvalues", above=0)
     entropy_coef: float = _setting(0.05, "step", "weight of the entropy bonus", low=0)
@@ -122,9 +125,9 @@ class Settings:
     adam_learning_rate: float = _setting(1e-3, "step", "the rate when the optimizer is adam", above=0)
     max_grad_norm: float = _setting(0.5, "step", "the gradient's largest norm in RMSProp and cold steps", above=0)
 
-    critic_steps: int = _setting(2, "separate critic", "its steps on each batch", low=1)
+    critic_steps: int = _setting(2, "separate critic", "its gradient steps on each batch", low=1)
     async_critic: bool = _setting(
-        False, "separate critic", "take its steps, and with replay the actor's, during the next rollout"
+        False, "separate critic", "take its gradient steps, and with replay the actor's, during the next rollout"
     )
     critic_learning_rate: float = _setting(0.3, "separate critic", "its learning_rate", above=0)
     critic_max_kl: float = _setting(0.003, "separate critic", "its max_kl", above=0)
@@ -142,29 +145,31 @@ class Settings:
         False, "separate critic", "show it the policy's outputs and the episode's step"
     )
     critic_l2: float = _setting(0.0, "separate critic", "weight of ½‖kernel‖² in its loss", low=0)
-    critic_stats_period: int = _setting(0, "separate critic", "steps between its statistics; 0 for once a batch", low=0)
+    critic_stats_period: int = _setting(
+        0, "separate critic", "gradient steps between its statistics; 0 for once a batch", low=0
+    )
     critic_stats_decay: float = _setting(0.0, "separate critic", "its stats_decay; 0 for the same", low=0, high=1)
     critic_cold_steps: int = _setting(
         0, "separate critic", "unclipped SGD steps at its own rate, in place of cold_steps", low=0
     )
 
-    replay: bool = _setting(False, "replay", "learn from a memory of past steps; start from the replay preset")
-    memory_size: int = _setting(1_000_000, "replay", "the observations that the memory holds", low=2)
-    warmup_steps: int = _setting(5000, "replay", "steps in the memory before learning begins", low=1)
-    head_start: bool = _setting(False, "replay", "a new critic first takes the steps that the warm-up pays for, alone")
-    steps_per_update: float = _setting(16.0, "replay", "steps of the environments for each of the critic", above=0)
-    replay_examples: int = _setting(256, "replay", "samples from the memory in each step", low=1)
-    actor_period: int = _setting(2, "replay", "steps of the critic for each of the actor", low=1)
-    return_steps: int = _setting(2, "replay", "rewards that a target sums before it bootstraps", low=1, high=1000)
-    target_rate: float = _setting(0.08, "replay", "how fast the targets' weights follow the critic's", above=0, high=1)
-    recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the memory to this power", low=1)
+    replay: bool = _setting(False, "replay", "learn from a replay buffer; start from the replay preset")
+    memory_size: int = _setting(1_000_000, "replay", "the observations that the replay buffer holds", low=2)
+    warmup_steps: int = _setting(5000, "replay", "steps in the buffer before learning begins", low=1)
+    head_start: bool = _setting(False, "replay", "a new critic first takes the warm-up's gradient steps alone")
+    steps_per_update: float = _setting(16.0, "replay", "steps for each gradient step of the critic", above=0)
+    replay_examples: int = _setting(256, "replay", "the minibatch size of a gradient step", low=1)
+    actor_period: int = _setting(2, "replay", "gradient steps of the critic for each of the actor", low=1)
+    return_steps: int = _setting(2, "replay", "n of the n-step returns in the critic's targets", low=1, high=1000)
+    target_rate: float = _setting(0.08, "replay", "τ: how fast the target network follows the critic", above=0, high=1)
+    recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the buffer to this power", low=1)
     caution: float = _setting(0.0, "replay", "take this many of the critic's predicted σ off its value", low=0)
     caution_in_targets: float = _setting(1.0, "replay", "the share of it that the critic's targets take", low=0, high=1)
     twin_critic: bool = _setting(True, "replay", "fit two critics, at nearly twice the cost")
     pessimism: float = _setting(0.5, "replay", "0 for the two critics' mean, 1 for their minimum", low=0, high=1)
     target_std: float = _setting(0.22, "replay", "the entropy aimed at is a normal's with this σ", above=0, high=0.45)
-    final_target_std: float = _setting(0.1, "replay", "the same at the end of the plan", above=0, high=0.45)
-    replay_stats_period: int = _setting(8, "replay", "steps between statistics", low=1)
+    final_target_std: float = _setting(0.1, "replay", "the same at the end of the budget", above=0, high=0.45)
+    replay_stats_period: int = _setting(8, "replay", "gradient steps between curvature statistics", low=1)
 
     stats_decay: float = _setting(0.9, "curvature", "decay of the covariances' running averages", low=0, high=1)
     stats_examples: int = _setting(0, "curvature", "examples that the covariances come from; 0 for all", low=0)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
+from acktr.envs.changes import Watch
 from acktr.envs.statistics import Statistics
-from acktr.envs.traits import Watch
 from acktr.envs.wrappers import Facts
 
 
@@ -52,9 +52,7 @@ class Envs(ABC):
     facts = Facts()
     current: int | None = None  # the one being stepped, if they take turns
     watch: Watch | None = None  # on an environment that its owner may also step
-    statistics: Statistics | None = (
-        None  # its wrappers' are kept here after each turn, so that reading them never waits
-    )
+    statistics: Statistics | None = None  # its wrappers', updated after each turn so that reading them never waits
 
     @abstractmethod
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
@@ -74,7 +72,7 @@ class Envs(ABC):
         """Return the running statistics of the environments' wrappers."""
         return {}
 
-    def resume_statistics(self, statistics: Statistics) -> None:  # noqa: B027  (most back ends take no wrappers)
+    def resume_statistics(self, statistics: Statistics) -> None:  # noqa: B027  (most backends take no wrappers)
         """Have the wrappers go on from these."""
 
     def is_ours(self) -> bool:

@@ -13,8 +13,8 @@ from gymnasium import wrappers
 from gymnasium.vector import VectorEnv
 
 from acktr.config.keywords import from_plain, same_types, to_plain
+from acktr.envs.changes import Digests, Watch, differing, digests_of
 from acktr.envs.registry import quietly
-from acktr.envs.traits import Traits, Watch, differing, traits_of
 from acktr.envs.wrappers import is_multi_agent, layers, members
 from acktr.errors import InputError
 
@@ -48,30 +48,30 @@ class _Rebuilt:
 
     def __init__(self, build: Callable[[], Any]) -> None:
         self._build = build
-        self._traits: Traits | None = None
+        self._digests: Digests | None = None
         self._moving: set[str] = set()
         self._fixed: set[str] = set()
 
     def lacks(self, env: Any, moving: set[str]) -> set[str]:
         """Return the attributes in which `env` differs, apart from those that playing changes."""
-        if self._traits is None:
+        if self._digests is None:
             with quietly(), contextlib.closing(self._build()) as new:
-                self._traits = traits_of(layers(new)[-1])
-        changed = differing(traits_of(layers(env)[-1]), self._traits) - moving - self._moving
+                self._digests = digests_of(layers(new)[-1])
+        changed = differing(digests_of(layers(env)[-1]), self._digests) - moving - self._moving
         if changed - self._fixed:
             with contextlib.suppress(Exception), quietly(), contextlib.closing(self._build()) as new:
-                self._play(new, changed, self._traits)
+                self._play(new, changed, self._digests)
             self._fixed |= changed
         return changed - self._moving
 
-    def _play(self, env: Any, suspects: set[str], start: Traits) -> None:
+    def _play(self, env: Any, suspects: set[str], start: Digests) -> None:
         deadline, over = time.monotonic() + _PROBE_SECONDS, True
         for step in range(_PROBE_STEPS):
             if over:
                 env.reset(seed=step)
             over = _random_step(env)
             if step & (step - 1) == 0 or (over and step < _PROBE_STEPS / 4):  # looking costs more than stepping
-                self._moving |= differing(start, traits_of(layers(env)[-1]))
+                self._moving |= differing(start, digests_of(layers(env)[-1]))
             if suspects <= self._moving or time.monotonic() > deadline:
                 return
 
@@ -96,7 +96,7 @@ class Original:
         if not isinstance(env, VectorEnv) and registration_of(env) is None:
             with contextlib.suppress(Exception):  # once it has run, it may hold a window or a connection
                 self._payload = cloudpickle.dumps(pickled_as)
-        self._first_traits = [traits_of(layer, 64) for layer in layers(env)] if self._payload else []
+        self._first_digests = [digests_of(layer, 64) for layer in layers(env)] if self._payload else []
 
     def registration(self) -> tuple[str, dict[str, Any]] | None:
         """Return the id and keywords that make the same task, if there are any."""
@@ -139,8 +139,8 @@ class Original:
     def _changed_since_given(self) -> str | None:
         """Return a wrapper's running statistics, or an attribute of the task, that the first pickle lacks."""
         chain = layers(self._env)
-        for layer, first in zip(chain, self._first_traits, strict=True):
-            changed = differing(first, traits_of(layer, 64))
+        for layer, first in zip(chain, self._first_digests, strict=True):
+            changed = differing(first, digests_of(layer, 64))
             changed = changed - self.watch.moving if layer is chain[-1] else {n for n in changed if "_rms." in n}
             if changed := {name for name in changed if name in first and not name.startswith("env.")}:
                 return f"{type(layer).__name__}.{min(changed)}"

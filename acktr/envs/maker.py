@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 
 from acktr.config.files import resolve_settings
 from acktr.config.settings import Settings, family_of_preset
+from acktr.envs.action_repeat import with_action_repeat
 from acktr.envs.backends import atari
 from acktr.envs.backends.processes import ProcessEnvs
 from acktr.envs.backends.serial import SerialEnvs
@@ -20,14 +21,12 @@ from acktr.envs.copies import Original, registration_of
 from acktr.envs.legacy import modernized
 from acktr.envs.pixels import prepare_offscreen_rendering
 from acktr.envs.registered import RegisteredEnv, only_gymnasium, wrapped
-from acktr.envs.registry import MultiAgentSpec, family_of, find_spec
+from acktr.envs.registry import ForeignSpec, family_of, find_spec
 from acktr.envs.statistics import Statistics, freeze, statistics_of
 from acktr.envs.wrappers import facts_of, is_envpool, layers
 from acktr.errors import InputError
 
-_MADE: weakref.WeakValueDictionary[tuple[int, int], Any] = (
-    weakref.WeakValueDictionary()
-)  # by its maker's id and its own
+_MADE = weakref.WeakValueDictionary[tuple[int, int], Any]()  # by its maker's id and its own
 _SINGLE_FORMS = {
     gymnasium.wrappers.vector.NormalizeObservation: (gymnasium.wrappers.NormalizeObservation, ("epsilon",)),
     gymnasium.wrappers.vector.NormalizeReward: (gymnasium.wrappers.NormalizeReward, ("gamma", "epsilon")),
@@ -214,7 +213,7 @@ class EnvMaker:
         if not settings.workers:
             return SerialEnvs(functools.partial(self._make, settings), count, lives_end_returns=lives)
         spec = find_spec(self.env_id) if self.env_id else None
-        spec = None if isinstance(spec, MultiAgentSpec) else spec
+        spec = None if isinstance(spec, ForeignSpec) else spec
         make = functools.partial(_make_in_worker, self, settings, spec)
         return ProcessEnvs(make, count, min(settings.workers, count), settings.env_timeout, lives_end_returns=lives)
 
@@ -224,7 +223,7 @@ class EnvMaker:
         if isinstance(self.given, VectorEnv) and (settings.wrappers or settings.pixels):
             raise InputError("wrappers and pixels do not apply to a vector environment. Wrap it yourself.")
         if isinstance(self.given, VectorEnv):
-            envs: Envs = VectorEnvs(self.given, owned=False)
+            envs: Envs = VectorEnvs(with_action_repeat(self.given, settings.action_repeat), owned=False)
         else:
             envs = SerialEnvs(lambda: wrapped(self.given, settings), 1, owned=False)
         envs.watch = self.original.watch if self.original else None

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from acktr.envs.spaces import leaf_spaces, options_and_start
+from acktr.envs.spaces import leaf_spaces, leaves, options_and_start
 from acktr.errors import InputError
 
 MASK_KEY = "action_mask"
@@ -53,6 +53,18 @@ class MaskReader:
         if isinstance(observation, Mapping) and MASK_KEY in observation:
             return self._flags(self.entries(observation[MASK_KEY], leading, may_be_stacked=True))
         return None
+
+    def allows(self, flags: np.ndarray | None, action: Any) -> Any:
+        """Whether the flags allow an action, or for a batch each of them. With no flags everything is legal."""
+        if flags is None:
+            return True
+        leading, start, chosen = flags.shape[:-1], 0, []
+        for leaf, value in zip(leaf_spaces(self._space), leaves(self._space, action), strict=True):
+            if (choice := options_and_start(leaf)) is not None:
+                sizes, least = map(np.ravel, choice)
+                chosen.append(np.reshape(value, (*leading, -1)) - least + start + np.cumsum(sizes) - sizes)
+                start += sizes.sum()
+        return np.take_along_axis(flags, np.concatenate(chosen, -1).astype(int), -1).all(-1)
 
     def entries(self, mask: Any, leading: Shape, *, may_be_stacked: bool = False) -> Entries:
         if isinstance(mask, np.ndarray) and mask.dtype != object and mask.shape == (*leading, self.width):

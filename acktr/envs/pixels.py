@@ -12,6 +12,7 @@ from gymnasium import wrappers
 from acktr.errors import InputError
 
 _SIDE = 84
+INSTALL_EGL = "On Debian and Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libopengl0"
 
 
 def has_display() -> bool:
@@ -53,10 +54,7 @@ def prepare_drawing(env: Any, *, follow: bool) -> None:
     """With `follow`, draw a MuJoCo robot through the camera that moves with it, if it has one."""
     prepare_offscreen_rendering()
     if not has_display() and "MUJOCO_GL" not in os.environ and _is_mujoco(env):
-        raise InputError(
-            "Drawing MuJoCo with no display needs EGL. On Debian and Ubuntu: "
-            "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libopengl0"
-        )
+        raise InputError(f"Drawing MuJoCo with no display needs EGL. {INSTALL_EGL}")
     if (renderer := _mujoco_renderer(env)) is not None:
         cameras = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
         if follow and "track" in cameras and renderer.camera_id == -1:

@@ -11,7 +11,7 @@ RUNNING_STATISTICS = {"obs_rms": "NormalizeObservation", "return_rms": "Normaliz
 class Facts(NamedTuple):
     family: str = "control"  # the default preset
     normalizers: tuple[str, ...] = ()  # the wrappers that keep running statistics out of our reach
-    seats: int = 1  # the agents in one environment
+    num_agents: int = 1  # the agents in one environment
 
 
 def layers(env: Any) -> list[Any]:
@@ -44,7 +44,7 @@ def all_have(env: Any, name: str) -> bool:
 
 def facts_of(env: Any) -> Facts:
     if is_multi_agent(env):
-        return Facts(seats=len(env.possible_agents))
+        return Facts(num_agents=len(env.possible_agents))
     chain = [layer for part in [env, *members(env)[:1]] for layer in layers(part)]
     names = [type(layer).__name__ for layer in chain if _hides_statistics(layer)]
     names += [name for attribute, name in RUNNING_STATISTICS.items() if not members(env) and all_have(env, attribute)]

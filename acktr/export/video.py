@@ -10,6 +10,7 @@ import gymnasium
 import imageio_ffmpeg
 import numpy as np
 
+from acktr.envs.action_repeat import action_repeat_of
 from acktr.envs.pixels import prepare_offscreen_rendering
 from acktr.errors import InputError, RunError
 
@@ -38,7 +39,7 @@ class VideoWriter:
             raise InputError("The environment draws no frames. It needs to support render_mode='rgb_array'.")
         if self._encoder is None:
             rate = _ATARI_STEPS_A_SECOND if hasattr(env.unwrapped, "ale") else env.metadata.get("render_fps") or 30
-            self._encoder, self._shape = self._start(frame.shape, rate), frame.shape
+            self._encoder, self._shape = self._start(frame.shape, rate / action_repeat_of(env)), frame.shape
         if frame.shape != self._shape:
             raise RunError(f"The frames changed from the shape {self._shape} to {frame.shape}. A video needs one size.")
         assert self._encoder.stdin is not None

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from acktr.config.parsing import parse_count
+from acktr.envs.action_repeat import with_action_repeat
 from acktr.envs.backends.serial import SerialEnvs
 from acktr.envs.backends.vector import VectorEnvs
 from acktr.envs.infos import InfoPicker, SuccessOnce, mean_info, success_once_rate, success_rate
@@ -88,6 +89,7 @@ def evaluate(
     - `max_steps`: an episode is cut after this many steps, by default 27,000.
     - `env`: by default `agent.make_env()`. An environment, single or vector, is used as it is. An id or a factory
       gets the agent's wrappers. NormalizeObservation and NormalizeReward use the agent's statistics, frozen.
+      The agent's `action_repeat` applies in every case.
     - `on_step`: called with the environment before each action, for example to render it.
     """
     episodes, max_steps = parse_count("episodes", episodes, 1), parse_count("max_steps", max_steps, 1)
@@ -107,7 +109,7 @@ def evaluate(
             played, had_masks = _play(agent.policy, envs, seed + len(results), max_steps, rng, watch)
             played = [result._replace(info=pick(result.info)) for result in played]
             lacks_masks &= not had_masks
-            results += [_mean_over_agents(played)] if envs.facts.seats > 1 else played
+            results += [_mean_over_agents(played)] if envs.facts.num_agents > 1 else played
     if lacks_masks:
         raise InputError(
             "This agent was trained with action masks, and the environment gave none. Have it give "
@@ -119,7 +121,7 @@ def evaluate(
 @contextlib.contextmanager
 def _opened(agent: ACKTR, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEnvs]]:
     if isinstance(env, gymnasium.vector.VectorEnv):
-        yield env, VectorEnvs(env, owned=False)
+        yield env, VectorEnvs(with_action_repeat(env, agent.settings.action_repeat), owned=False)
         return
     with contextlib.ExitStack() as stack:
         if env is None or isinstance(env, str) or is_factory(env):
@@ -128,8 +130,8 @@ def _opened(agent: ACKTR, env: Any) -> Iterator[tuple[Any, SerialEnvs | VectorEn
             stack.callback(made.close)
         else:
             made = modernized(env)
-        lives = agent.env_maker.lives_end_returns
-        yield made, SerialEnvs(lambda: made, 1, lives_end_returns=lives, auto_reset=False)
+        lives, played = agent.env_maker.lives_end_returns, with_action_repeat(made, agent.settings.action_repeat)
+        yield made, SerialEnvs(lambda: played, 1, lives_end_returns=lives, auto_reset=False)
 
 
 def _play(

@@ -1,4 +1,4 @@
-"""Whatever the user sets either changes the outcome or gets a warning."""
+"""A setting has its effect, or gets a warning."""
 
 import dataclasses
 import functools
@@ -11,54 +11,23 @@ from gymnasium import spaces
 
 from acktr import ACKTR, Batch, Settings
 from acktr.config.files import resolve_settings
-from acktr.config.idle import warn_of_idle
-from acktr.config.resolving import resolve
-from acktr.config.settings import PRESETS
-from acktr.config.specs import Task
+from acktr.config.idle import Task, why_idle
 from acktr.errors import InputError, RunError, SettingWarning
 from common.dense import flat
 
 OF_LEARNING = [s for s in dataclasses.fields(Settings) if s.metadata["group"] not in ("run", "environment")]
-TASKS = [
-    Task(),
-    Task(reals=True, bounded_reals=True),
-    Task(custom_network=True),
-    Task(images=True, large_images=True, standardizable=False),
-]
 
 
 def another(settings, setting):
-    """Return a valid value that is not the one that holds, even through a sentinel."""
+    """Return a valid value that is not the one that holds."""
     value, choices = getattr(settings, setting.name), setting.metadata["choices"]
     if choices:
-        return next(
-            c
-            for c in reversed(choices)
-            if c not in (value, getattr(settings, setting.name.removeprefix("critic_"), "")) or c == "rmsprop" != value
-        )
+        return next(choice for choice in reversed(choices) if choice != value)
+    if setting.name == "recency":
+        return value + 1
     if isinstance(value, tuple):
         return tuple(width + 1 for width in value or (2,))
     return not value if isinstance(value, bool) else value + 3 if isinstance(value, int) else value * 0.5 or 0.25
-
-
-@pytest.mark.parametrize("preset", PRESETS)
-def test_each_setting_changes_the_plan_or_gets_a_reason(preset):
-    base, silent, counted = resolve_settings(preset, {}), [], 0
-    for task in TASKS:
-        for setting in OF_LEARNING:
-            try:
-                other = dataclasses.replace(base, **{setting.name: another(base, setting)})
-                before, after = resolve(base, task), resolve(other, task)
-            except InputError:
-                continue
-            with warnings.catch_warnings(record=True, action="always") as said:
-                warn_of_idle(after.idle & {setting.name}, other, task)
-            counted += 1
-            holds_already = (setting.name, other.optimizer) == ("critic_optimizer", "rmsprop")
-            vague = any("nothing in this agent" in str(each.message) for each in said)
-            if vague or ((before == after) != bool(said) and not holds_already):
-                silent.append((setting.name, task))
-    assert (silent, counted > 0.9 * len(OF_LEARNING)) == ([], True)
 
 
 def batch(seed, image):
@@ -76,6 +45,21 @@ def trained(image=False, updates=3, **settings):
         for seed in range(updates):
             agent.update(batch(seed, image))
         return agent
+
+
+@pytest.mark.parametrize("preset", ["control", "a2c-mujoco", "replay", "adam-replay"])
+def test_the_settings_that_are_said_to_have_no_effect_have_none(preset):
+    small = {"hidden_sizes": (4,), "critic_hidden_sizes": ()}
+    small |= {"memory_size": 99, "warmup_steps": 8, "replay_examples": 8} if "replay" in preset else {}
+    base = resolve_settings(preset, small)
+    idle = {s.name: another(base, s) for s in OF_LEARNING if why_idle(s.name, base, Task(continuous=True))}
+    idle = {name: value for name, value in idle.items() if name not in ("critic_extra_inputs", "critic_optimizer")}
+    usual = trained(preset=preset, **small)
+    with pytest.warns(SettingWarning) as said:
+        other = trained(preset=preset, **small | idle)
+    assert len(said) > 20
+    np.testing.assert_array_equal(flat(other.get_weights()), flat(usual.get_weights()))
+    assert not np.array_equal(flat(trained(preset=preset, updates=0, **small).get_weights()), flat(usual.get_weights()))
 
 
 @pytest.mark.parametrize(

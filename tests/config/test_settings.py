@@ -1,10 +1,11 @@
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 import pytest
 
 from acktr.config.files import config_text, resolve_settings
 from acktr.config.parsing import parse_count, parse_settings
-from acktr.config.settings import PRESETS
+from acktr.config.settings import PRESETS, Settings
+from acktr.config.upgrades import upgraded
 from acktr.errors import InputError
 from acktr.storage.directory import RunConfig
 
@@ -72,3 +73,9 @@ def test_a_setting_added_at_the_end_of_a_config_file_is_a_setting(tmp_path):
     (tmp_path / "config.toml").write_text(text.replace("gamma = 0.99\n", "") + "gamma = 0.5\n")
     settings = RunConfig.read(tmp_path / "config.toml").settings
     assert (settings["gamma"], settings["env_kwargs"]) == (0.5, {"prices": {"a b": 1}})
+
+
+def test_the_record_for_old_files_has_every_setting():
+    """A setting that it lacked would take today's default in an old agent. Add the line to config/earlier.toml."""
+    assert upgraded({}).keys() == {setting.name for setting in fields(Settings)}
+    assert Settings(**upgraded({"gamma": 0.5})).gamma == 0.5

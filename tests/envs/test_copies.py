@@ -26,9 +26,9 @@ def played(env, steps=30):
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Hopper-v5", "ale_py:Pong-v4"])
 def test_an_unchanged_environment_is_saved_as_its_id_even_after_play(env_id):
-    source = EnvMaker.of(played(gymnasium.make(env_id))).detached()
-    assert source.env_id == env_id.rpartition(":")[2]
-    assert source.make_one(Settings()).spec.kwargs == gymnasium.spec(source.env_id).kwargs
+    maker = EnvMaker.of(played(gymnasium.make(env_id))).detached()
+    assert maker.env_id == env_id.rpartition(":")[2]
+    assert maker.make_one(Settings()).spec.kwargs == gymnasium.spec(maker.env_id).kwargs
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
@@ -53,11 +53,11 @@ def test_a_changed_table_and_nested_time_limits_are_kept():
 @pytest.mark.parametrize("wrap", [lambda env: env, wrappers.ClipAction])
 def test_a_change_that_no_copy_has_is_refused(wrap):
     env = wrap(gymnasium.make("Hopper-v5"))
-    source = EnvMaker.of(played(env))
-    source.make_one(Settings()).close()
+    maker = EnvMaker.of(played(env))
+    maker.make_one(Settings()).close()
     env.unwrapped.model.opt.gravity[2] = -3
     with pytest.raises(InputError, match=r"model.opt.gravity was changed.*as env="):
-        source.make_one(Settings())
+        maker.make_one(Settings())
 
 
 def test_what_a_given_wrapper_has_learnt_is_saved(tmp_path):
@@ -71,12 +71,12 @@ def test_what_a_given_wrapper_has_learnt_is_saved(tmp_path):
 
 def test_an_environment_that_can_no_longer_be_pickled_is_copied_as_given_unless_that_loses_something():
     plain, normalized = Counter(), wrappers.NormalizeObservation(Counter())
-    sources = [EnvMaker.of(env) for env in (plain, normalized)]
+    makers = [EnvMaker.of(env) for env in (plain, normalized)]
     plain.lock = normalized.unwrapped.lock = threading.Lock()
     played(normalized)
-    assert isinstance(sources[0].make_one(Settings()), Counter)
+    assert isinstance(makers[0].make_one(Settings()), Counter)
     with pytest.raises(InputError, match=r"NormalizeObservation\.obs_rms"):
-        sources[1].make_one(Settings())
+        makers[1].make_one(Settings())
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_each_episode_has_its_own_last_info(source):
-    make, settings = SOURCES[source]
+@pytest.mark.parametrize("maker", SOURCES)
+def test_each_episode_has_its_own_last_info(maker):
+    make, settings = SOURCES[maker]
     with ACKTR(make(), info_keys=KEYS, **settings) as agent:
         batch = agent.runner.collect(20)
     steps, envs = batch.truncated.nonzero()
@@ -95,9 +95,9 @@ FLEETING = {
 }
 
 
-@pytest.mark.parametrize("source", FLEETING)
-def test_a_success_in_mid_episode_counts_once(source):
-    make, settings = FLEETING[source]
+@pytest.mark.parametrize("maker", FLEETING)
+def test_a_success_in_mid_episode_counts_once(maker):
+    make, settings = FLEETING[maker]
     with ACKTR(make(), **settings) as agent:
         episodes = [episode for _ in range(20) for episode in agent.runner.collect(2).episodes]
         result = evaluate(agent, 20, deterministic=False, env=make())

@@ -28,16 +28,15 @@ SOURCES = {
 @pytest.mark.parametrize("source", SOURCES)
 def test_every_source_gives_the_same_transitions(source):
     with SOURCES[source]() as agent:
-        agent.policy.observations.normalizers["0"].update(np.array([[0.0], [3.0]]))
         batch = agent.runner.collect(12)
     steps = batch.counted[:, -1].nonzero()[0][:6]
     assert batch.observations[steps, -1, 0].tolist() == [0, 1, 2] * 2
     assert batch.rewards[steps, -1].tolist() == [1, 2, 3] * 2
     assert batch.truncated[steps, -1].tolist() == [False, False, True] * 2
     assert set(batch.episodes) == {(6, 3)}
-    values = agent.policy.values(agent.policy.observations.encode([np.array([[1], [2], [3]])]), None)
-    assert len(set(values)) == 3
-    np.testing.assert_allclose(batch.estimates.next_values[steps, -1], np.tile(values, 2), atol=1e-7)
+    last = batch.rewards.shape[1] - 1
+    finals = {f.step: f.observations[0][f.rows.index(last), 0] for f in batch.rollout.finals if last in f.rows}
+    assert [finals[t] for t in steps[2::3]] == [3, 3]
 
 
 def test_reset_steps_enter_neither_loss_nor_statistics():

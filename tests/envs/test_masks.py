@@ -39,7 +39,7 @@ def random_mask(space, rng):
 
 def values_taken(codec, actions):
     """Return which options of each choice occur among the actions."""
-    choices = np.concatenate([codec.encode(action, 1)["choices"] for action in actions])
+    choices = np.concatenate([codec.encode(action, 1)["discrete"] for action in actions])
     return [set(column) for column in choices.T.tolist()]
 
 

@@ -34,13 +34,13 @@ def test_supersuit_and_the_direct_way_give_the_same_batch():
     supersuit, spread = pytest.importorskip("supersuit"), pytest.importorskip("mpe2.simple_spread_v4")
     vector = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(spread.parallel_env(max_cycles=4)), 2)
     agents = [ACKTR(vector), ACKTR("mpe2:simple_spread_v4", env_kwargs="max_cycles=4", num_envs=2)]
-    for agent in agents:
-        agent.policy.observations.normalizers["0"].update(np.eye(18))
     theirs, ours = (agent.runner.collect(9) for agent in agents)
     assert ours.truncated.sum() == 12
     for name in ("observations", "actions", "rewards", "terminated", "truncated"):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6)
-    np.testing.assert_allclose(ours.estimates.next_values, theirs.estimates.next_values, atol=1e-7)
+    for own, other in zip(ours.rollout.finals, theirs.rollout.finals, strict=True):
+        assert (own.step, own.rows) == (other.step, other.rows)
+        np.testing.assert_allclose(own.observations, other.observations, rtol=1e-6)
     by_agent = evaluate(agents[0], 3, env=vector)
     assert evaluate(agents[1], 1).returns == pytest.approx([by_agent.mean_return])
 

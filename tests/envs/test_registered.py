@@ -33,14 +33,14 @@ gymnasium.register("BarePong-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong"}
 @contextlib.contextmanager
 def both(env_id, **options):
     """Yield the backend, one training environment, and the playing one behind the same interface."""
-    source, settings = EnvMaker(env_id), Settings(**options)
-    playing = SerialEnvs(lambda: source.make_one(settings), 1, lives_end_returns=source.lives_end_returns)
-    with contextlib.closing(source.open(settings, 1, 0)) as training, contextlib.closing(playing):
+    maker, settings = EnvMaker(env_id), Settings(**options)
+    playing = SerialEnvs(lambda: maker.make_one(settings), 1, lives_end_returns=maker.lives_end_returns)
+    with contextlib.closing(maker.open(settings, 1, 0)) as training, contextlib.closing(playing):
         assert (training.observation_space.shape, training.action_space) == (
             playing.observation_space.shape,
             playing.action_space,
         )
-        yield source.choose_backend(settings), training, playing
+        yield maker.choose_backend(settings), training, playing
 
 
 def actions_for(envs, steps):
@@ -84,7 +84,7 @@ def test_training_and_playing_side_by_side(env_id, options, backend, length, mon
 
 def test_registered_keywords_reach_the_game():
     with both("HardPong-v0", frame_stack=4) as (_, training, _):
-        assert training._players[0].env.unwrapped._game_difficulty == 3
+        assert training._envs[0].env.unwrapped._game_difficulty == 3
     with pytest.warns(UserWarning, match="ale cannot run HardPong-v0 as registered"):
         assert EnvMaker("HardPong-v0").choose_backend(Settings(backend="ale")) == "gymnasium"
 
@@ -95,7 +95,7 @@ def test_an_id_that_sets_no_stickiness_is_as_sticky_in_training_as_in_play(monke
     made, native = {}, vector_env.AtariVectorEnv
     monkeypatch.setattr(vector_env, "AtariVectorEnv", lambda *a, **k: made.update(k) or native(*a, **k))
     with both("BarePong-v0", frame_stack=4) as (_, _, playing):
-        game = playing._players[0].env.unwrapped
+        game = playing._envs[0].env.unwrapped
         assert made["repeat_action_probability"] == game.ale.getFloat("repeat_action_probability") == 0.25
 
 
@@ -110,7 +110,7 @@ def test_envpool_and_gymnasium_side_by_side(env_id, hidden):
         (first,), _ = training.reset(0)
         playing.reset(0)
         # They draw their starts differently, so give Gymnasium that of EnvPool, but for the unobserved position.
-        robot = playing._players[0].env.unwrapped
+        robot = playing._envs[0].env.unwrapped
         shown = robot.model.nq - hidden
         robot.set_state(np.r_[robot.data.qpos[:hidden], first[:shown]], first[shown : shown + robot.model.nv])
         for actions in actions_for(training, 12):
@@ -132,19 +132,19 @@ def test_envpool_is_not_used_where_it_would_differ(monkeypatch):
 
 
 def test_mujoco_keeps_drawing_after_another_environment_is_closed_and_follows_the_robot():
-    source, settings = EnvMaker("HalfCheetah-v5"), Settings(pixels=True, env_kwargs={"width": 84, "height": 84})
+    maker, settings = EnvMaker("HalfCheetah-v5"), Settings(pixels=True, env_kwargs={"width": 84, "height": 84})
     try:
-        envs = source.open(settings, 1, 0)
+        envs = maker.open(settings, 1, 0)
     except InputError as error:
         pytest.skip(str(error))
     before, _ = envs.reset(0)
-    with contextlib.closing(source.make_one(settings)) as other:
+    with contextlib.closing(maker.make_one(settings)) as other:
         other.reset()
     np.testing.assert_array_equal(envs.reset(0)[0], before)
     assert before.std() > 10
 
     def change_when_moved_away(settings):
-        with contextlib.closing(source.make_one(settings)) as env:
+        with contextlib.closing(maker.make_one(settings)) as env:
             env.reset(seed=0)
             here = env.render().astype(int)
             env.unwrapped.set_state(env.unwrapped.data.qpos + 8 * np.eye(9)[0], env.unwrapped.data.qvel)

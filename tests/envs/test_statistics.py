@@ -24,9 +24,9 @@ def normalized():
     return wrappers.NormalizeObservation(gymnasium.make(ID))
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_new_environments_have_the_statistics_of_training(source, tmp_path):
-    make, settings = SOURCES[source]
+@pytest.mark.parametrize("maker", SOURCES)
+def test_new_environments_have_the_statistics_of_training(maker, tmp_path):
+    make, settings = SOURCES[maker]
     with ACKTR(make(), **settings) as agent:
         count = 41 * agent.runner.collect(40).rewards.shape[1]  # with the first observations
         agent.save(tmp_path / "agent")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from scipy import stats
+from scipy.special import log_softmax
 
 from acktr import ACKTR
 from common.toy_envs import Bandit, Counter
@@ -53,7 +54,6 @@ def test_a_recurrent_state_goes_round_as_in_a_rollout():
         batch, state = agent.runner.collect(5), None
     for t in range(5):
         seen = agent.inspect(batch.observations[t], batch.actions[t], state, episode_start=batch.episode_steps[t] == 0)
-        np.testing.assert_allclose(
-            [seen.values, seen.log_probs], [batch.estimates.values[t], batch.estimates.log_probs[t]], atol=1e-6
-        )
+        log_probs = log_softmax(batch.rollout.outputs.reshape(5, 2, -1)[t], -1)[range(2), batch.actions[t]]
+        np.testing.assert_allclose([seen.values, seen.log_probs], [batch.rollout.values[t], log_probs], atol=1e-6)
         state = seen.state

@@ -209,7 +209,7 @@ def test_the_cue_is_gone_when_it_is_asked_for():
 
 def test_the_state_clears_when_an_episode_ends():
     agent = ACKTR(Memory, lstm_size=4, num_envs=2, rollout_steps=32, normalize_observations=False).learn(1)
-    states = agent.runner.collect(12).estimates.states  # from step 32 on; episodes start at 36 and 42
+    states = agent.runner.collect(12).rollout.states  # from step 32 on; episodes start at 36 and 42
     assert [not state.any() for state in states] == [t in (4, 10) for t in range(12)]
     observations = np.float32([[255, 0], [255, 0]])
     fresh = agent.predict(observations)[1]

@@ -9,10 +9,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from acktr import ACKTR
-from acktr.policies.cpu import differences, inference
+from acktr.policies.cpu import differences, feature_cache, inference
 from acktr.policies.cpu.differences import differentiate_by_differences
 from acktr.policies.cpu.incremental import IncrementalPass
-from acktr.runners import store
 
 
 def pixels(*shape):
@@ -65,12 +64,12 @@ def short_cuts(monkeypatch):
 
 
 def assert_as_computed_afresh(agent, batch):
-    estimates, network = batch.estimates, agent.policy.snapshot().networks[0]
-    afresh, _ = network.run(estimates.forward_pass.inputs, None)
-    np.testing.assert_allclose(estimates.forward_pass.outputs, afresh.outputs, atol=2e-4)
-    np.testing.assert_allclose(estimates.values.ravel(), afresh.values, atol=2e-4)
-    last = agent.policy.values(agent.policy.observations.encode(agent.runner._lanes[0]._arrays), None)
-    np.testing.assert_allclose(estimates.next_values[-1], last, atol=2e-4)
+    rollout, network = batch.rollout, agent.policy.snapshot().networks[0]
+    afresh, _ = network.run(rollout.inputs, None)
+    np.testing.assert_allclose(rollout.outputs, afresh.outputs, atol=2e-4)
+    np.testing.assert_allclose(rollout.values.ravel(), afresh.values, atol=2e-4)
+    for final in rollout.finals:
+        np.testing.assert_allclose(final.values, agent.policy.values(final.inputs, None), atol=2e-4)
     return afresh.maps
 
 
@@ -93,22 +92,22 @@ def test_acting_on_the_changes_gives_what_the_whole_network_gives(space, setting
         batch = agent.runner.collect(keep_forward_pass=True)
         assert short_cuts == [True] * 8
         maps = assert_as_computed_afresh(agent, batch)
-    for kept, whole in zip(chain(*batch.estimates.forward_pass.maps), chain(*maps), strict=True):
+    for kept, whole in zip(chain(*batch.rollout.cache.towers), chain(*maps), strict=True):
         np.testing.assert_allclose(kept.table.numpy()[kept.index], whole, atol=2e-4)
 
 
 @pytest.mark.parametrize("kept", [True, False])
 def test_a_picture_that_is_all_new_goes_to_the_whole_network(short_cuts, monkeypatch, kept):
-    monkeypatch.setattr(store, "_MOST_MAP_BYTES", 1e9 * kept)
+    monkeypatch.setattr(feature_cache, "_MOST_MAP_BYTES", 1e9 * kept)
     with agent_on(pixels(48, 48, 1), flash_at=4) as agent:
         batch = agent.runner.collect(keep_forward_pass=True)
         assert short_cuts == [True, True, True, False]
         maps, _ = assert_as_computed_afresh(agent, batch)
     if kept:
-        first = batch.estimates.forward_pass.maps[0][0]
+        first = batch.rollout.cache.towers[0][0]
         np.testing.assert_allclose(first.table.numpy()[first.index], maps[0], atol=2e-4)
     else:
-        assert batch.estimates.forward_pass.maps is None
+        assert batch.rollout.cache is None
 
 
 def test_with_many_cores_the_whole_network_acts(short_cuts, monkeypatch):

@@ -1,4 +1,4 @@
-"""Games in two lanes, against the same games in one."""
+"""Games in two groups, against the same games in one."""
 
 import threading
 from itertools import chain
@@ -6,6 +6,7 @@ from itertools import chain
 import gymnasium
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 
 from acktr import ACKTR
 from acktr.envs.backends import atari
@@ -19,7 +20,7 @@ SMALL = {"num_envs": 3, "conv_filters": "4,4,4", "hidden_sizes": "16", "micro_ba
 @pytest.fixture
 def agent_with(monkeypatch):
     """Each game is cut after 13 steps."""
-    monkeypatch.setattr(atari, "_LEAST_FOR_LANES", 2)
+    monkeypatch.setattr(atari, "_LEAST_FOR_GROUPS", 2)
 
     def make(cores, **settings):
         monkeypatch.setattr(atari, "usable_cores", lambda: list(range(cores)))
@@ -31,43 +32,52 @@ def agent_with(monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [{}, {"lstm_size": 4}, {"shared_trunk": False}])
-def test_a_batch_from_two_lanes_is_what_the_games_and_the_networks_give(agent_with, settings):
-    with agent_with(2, **settings) as laned, agent_with(1, **settings) as whole:
-        batch = laned.runner.collect(30, keep_forward_pass=True)
-        envs = whole.runner.envs
-        seen, following, state = envs.reset(whole.runner._seed)[0], [], None
+def test_a_batch_from_two_groups_is_what_the_games_and_the_networks_give(agent_with, settings, monkeypatch):
+    seeds, reset = [], atari.AtariEnvs.reset
+    monkeypatch.setattr(atari.AtariEnvs, "reset", lambda envs, seed: seeds.append(seed) or reset(envs, seed))
+    with agent_with(2, **settings) as grouped, agent_with(1, **settings) as whole:
+        batch = grouped.runner.collect(30, keep_forward_pass=True)
+        envs, following, state = whole.runner.envs, [], None
+        seen = envs.reset(seeds[0])[0]
         for t, actions in enumerate(batch.actions):
             np.testing.assert_array_equal(batch.observations[t], seen)
             starts = batch.ended[t - 1] if t else None
-            inspected = laned.inspect(seen, actions, state=state, episode_start=starts)
-            np.testing.assert_allclose(batch.estimates.values[t], inspected.values, atol=1e-4)
-            np.testing.assert_allclose(batch.estimates.log_probs[t], inspected.log_probs, atol=1e-4)
-            state, step = laned.predict(seen, state, starts)[1], envs.step(actions)
+            inspected = grouped.inspect(seen, actions, state=state, episode_start=starts)
+            if batch.rollout.values is not None:
+                np.testing.assert_allclose(batch.rollout.values[t], inspected.values, atol=1e-4)
+            log_probs = log_softmax(batch.rollout.outputs.reshape(30, 3, -1)[t], -1)[range(3), actions]
+            np.testing.assert_allclose(log_probs, inspected.log_probs, atol=1e-4)
+            state, step = grouped.predict(seen, state, starts)[1], envs.step(actions)
             np.testing.assert_equal([batch.rewards[t], batch.truncated[t]], [step.rewards, step.truncated])
             led_to = np.array([step.final_observations.get(row, each) for row, each in enumerate(step.observations)])
-            following.append(laned.inspect(led_to, state=state).values)
+            following.append((led_to, grouped.inspect(led_to, state=state).values))
             seen = step.observations
-    going_on = ~batch.terminated
-    np.testing.assert_allclose(batch.estimates.next_values[going_on], np.array(following)[going_on], atol=1e-4)
+    finals = {(final.step, row) for final in batch.rollout.finals for row in final.rows}
+    assert finals == {*zip(*batch.truncated.nonzero(), strict=True), (29, 0), (29, 1), (29, 2)}
+    for final in batch.rollout.finals:
+        led_to, values = (array[final.rows] for array in following[final.step])
+        np.testing.assert_array_equal(final.observations[0], led_to)
+        if final.values is not None:
+            going_on = ~batch.terminated[final.step, final.rows]
+            np.testing.assert_allclose(final.values[going_on], values[going_on], atol=1e-4)
     assert batch.truncated.sum(0).tolist() == [2, 2, 2]
     ends = [(t + 1) / 30 for t in batch.truncated.nonzero()[0]]
     assert [episode.ended_at for episode in batch.episodes] == ends
     if "lstm_size" not in settings:
-        kept = batch.estimates.forward_pass
-        afresh, _ = laned.policy.snapshot().networks[0].run(kept.inputs, None)
-        for known, expected in zip(chain(*kept.maps), chain(*afresh.maps), strict=True):
+        afresh, _ = grouped.policy.snapshot().networks[0].run(batch.rollout.inputs, None)
+        for known, expected in zip(chain(*batch.rollout.cache.towers), chain(*afresh.maps), strict=True):
             np.testing.assert_allclose(known.table.numpy()[known.index], expected, atol=1e-4)
 
 
-def test_the_lanes_step_as_one_for_whoever_takes_them_whole(agent_with):
-    with agent_with(2) as laned, agent_with(1) as whole:
-        both = laned.runner.envs, whole.runner.envs
+def test_the_groups_step_as_one_for_whoever_takes_them_whole(agent_with):
+    with agent_with(2) as grouped, agent_with(1) as whole:
+        both = grouped.runner.envs, whole.runner.envs
         np.testing.assert_equal(*(envs.reset(5) for envs in both))
         for actions in np.random.default_rng(0).integers(4, size=(15, 3)):
             np.testing.assert_equal(*(tuple(envs.step(actions)) for envs in both))
 
 
-def test_a_seed_repeats_and_the_lanes_draw_different_actions(agent_with):
+def test_a_seed_repeats_and_the_groups_draw_different_actions(agent_with):
     weights = []
     for _ in range(2):
         with agent_with(2, num_envs=2, cold_steps=0) as agent:
@@ -78,15 +88,15 @@ def test_a_seed_repeats_and_the_lanes_draw_different_actions(agent_with):
 
 
 @pytest.mark.parametrize(
-    ("lane", "fault", "raised"), [(1, ValueError, EnvError), (0, KeyboardInterrupt, KeyboardInterrupt)]
+    ("group", "fault", "raised"), [(1, ValueError, EnvError), (0, KeyboardInterrupt, KeyboardInterrupt)]
 )
-def test_when_a_lane_fails_no_thread_is_left_and_all_games_start_again(agent_with, monkeypatch, lane, fault, raised):
+def test_when_a_group_fails_no_thread_is_left_and_all_games_start_again(agent_with, monkeypatch, group, fault, raised):
     with agent_with(2) as agent:
         agent.runner.collect(2)
         with monkeypatch.context() as patch, pytest.raises(raised):
-            patch.setattr(agent.runner.envs.groups()[lane][1], "step", lambda _: (_ for _ in ()).throw(fault))
+            patch.setattr(agent.runner.envs.groups()[group][1], "step", lambda _: (_ for _ in ()).throw(fault))
             agent.runner.collect(5)
-        assert "acktr-lane" not in {thread.name for thread in threading.enumerate()}
+        assert not [thread for thread in threading.enumerate() if thread.name.startswith("acktr-env-group")]
         assert not agent.runner.collect(1).episode_steps.any()
 
 

@@ -118,9 +118,9 @@ class ProcessEnvs(Envs):
         except BaseException:
             self.close()
             raise
-        seats = self.facts.seats
-        self.num_envs = count * seats
-        self._rows = [slice(worker.rows.start * seats, worker.rows.stop * seats) for worker in self._workers]
+        num_agents = self.facts.num_agents
+        self.num_envs = count * num_agents
+        self._rows = [slice(worker.rows.start * num_agents, worker.rows.stop * num_agents) for worker in self._workers]
 
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
         step = self._ask("reset_each", [seed] * len(self._workers))
@@ -133,7 +133,7 @@ class ProcessEnvs(Envs):
         return pooled(self._ask_all("read_statistics"))
 
     def resume_statistics(self, statistics: Statistics) -> None:
-        self._ask_all("resume_statistics", statistics, self.num_envs // self.facts.seats)
+        self._ask_all("resume_statistics", statistics, self.num_envs // self.facts.num_agents)
 
     def close(self) -> None:
         self._stop()

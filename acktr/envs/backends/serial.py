@@ -11,11 +11,11 @@ from gymnasium import Space
 
 from acktr.envs.backends.multi_agent import MultiAgentEnv
 from acktr.envs.base import Envs, Outcome, Step
+from acktr.envs.changes import take_over
 from acktr.envs.infos import numbers_in, one_number, success_in
 from acktr.envs.masks import MaskReader, mask_method, stack_masks
 from acktr.envs.spaces import map_leaves, row, stack
 from acktr.envs.statistics import Statistics, resume, statistics_of
-from acktr.envs.traits import take_over
 from acktr.envs.wrappers import facts_of, is_multi_agent
 from acktr.errors import EnvError
 
@@ -86,7 +86,7 @@ class SerialEnvs(Envs):
         auto_reset: bool = True,
         owned: bool = True,
     ) -> None:
-        self._players = [
+        self._envs = [
             MultiAgentEnv(env, auto_reset)
             if is_multi_agent(env := make())
             else SingleEnv(env, auto_reset, lives_end_returns)
@@ -94,10 +94,10 @@ class SerialEnvs(Envs):
         ]
         self._first, self._owned = first, owned
         self._claims: list[Callable[[], bool]] = []
-        self.facts = facts_of(self._players[0].env)
-        self.num_envs = count * self.facts.seats
-        self.observation_space, self.action_space = self._players[0].observation_space, self._players[0].action_space
-        if len({id(player.env.unwrapped) for player in self._players}) < count:
+        self.facts = facts_of(self._envs[0].env)
+        self.num_envs = count * self.facts.num_agents
+        self.observation_space, self.action_space = self._envs[0].observation_space, self._envs[0].action_space
+        if len({id(each.env.unwrapped) for each in self._envs}) < count:
             raise ValueError("The factory returned the same environment twice. Make a new one in each call.")
 
     def reset(self, seed: int) -> tuple[Any, np.ndarray | None]:
@@ -108,43 +108,43 @@ class SerialEnvs(Envs):
         return joined(self.observation_space, self.step_each(actions))
 
     def reset_each(self, seed: int) -> list[Outcome]:
-        self._claims = [take_over(player.env, self) for player in self._players]
-        return self._each(lambda player, index: player.reset(seed + self._first + index))
+        self._claims = [take_over(each.env, self) for each in self._envs]
+        return self._each(lambda each, index: each.reset(seed + self._first + index))
 
     def step_each(self, actions: Any) -> list[Outcome]:
         if not isinstance(actions, np.ndarray):
             actions = [row(self.action_space, actions, index) for index in range(self.num_envs)]
-        seats = self.facts.seats
-        return self._each(lambda player, index: player.step(actions[index * seats : (index + 1) * seats]))
+        num_agents = self.facts.num_agents
+        return self._each(lambda each, index: each.step(actions[index * num_agents : (index + 1) * num_agents]))
 
     def read_statistics(self) -> Statistics:
-        return statistics_of(player.env for player in self._players)
+        return statistics_of(each.env for each in self._envs)
 
     def resume_statistics(self, statistics: Statistics, copies: int = 0) -> None:
         """`copies` counts the environments of all workers."""
-        for player in self._players:
-            resume(player.env, statistics, copies or len(self._players))
+        for each in self._envs:
+            resume(each.env, statistics, copies or len(self._envs))
 
     def is_ours(self) -> bool:
         return all(holds() for holds in self._claims)
 
     def latest_infos(self) -> list[dict[str, float]]:
-        return [info for player in self._players for info in player.latest_infos()]
+        return [info for each in self._envs for info in each.latest_infos()]
 
     def is_over(self) -> bool:
         """Whether no agent of any PettingZoo environment is left."""
-        return all(isinstance(player, MultiAgentEnv) and not player.playing for player in self._players)
+        return all(isinstance(each, MultiAgentEnv) and not each.playing for each in self._envs)
 
     def close(self) -> None:
-        for player in self._players if self._owned else ():
-            player.env.close()
+        for each in self._envs if self._owned else ():
+            each.env.close()
 
     def _each(self, call: Callable[[Any, int], list[Outcome]]) -> list[Outcome]:
         outcomes = []
         try:
-            for index, player in enumerate(self._players):
+            for index, each in enumerate(self._envs):
                 self.current = self._first + index
-                outcomes += call(player, index)
+                outcomes += call(each, index)
         except (Exception, SystemExit) as error:
             raise EnvError(f"environment {self.current} raised {error!r}.\n{traceback.format_exc().rstrip()}") from None
         finally:

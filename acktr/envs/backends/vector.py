@@ -8,12 +8,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from acktr.envs.base import Envs, Step
+from acktr.envs.changes import take_over
 from acktr.envs.infos import info_of, numbers_in, success_in, successes_in
 from acktr.envs.masks import MASK_KEY, MaskReader, or_waiting, stack_masks
 from acktr.envs.pixels import claim_gl_context
 from acktr.envs.spaces import map_leaves, row, stack
 from acktr.envs.statistics import Statistics, resume, statistics_of
-from acktr.envs.traits import take_over
 from acktr.envs.wrappers import all_have, facts_of, is_envpool, layers, members
 from acktr.errors import InputError
 

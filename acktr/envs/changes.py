@@ -1,4 +1,7 @@
-"""Digests of an environment's attributes, which show whether somebody has changed or stepped it."""
+"""Noticing that the user has changed or stepped an environment that they own, from digests of its attributes.
+
+Unnoticed, a change would have the agent evaluated on another task, and a step would join two episodes into one.
+"""
 
 import itertools
 import weakref
@@ -14,7 +17,7 @@ from gymnasium import Space
 
 from acktr.envs.wrappers import layers, members
 
-Traits = dict[str, Any]  # by dotted name. None stands for what cannot be compared.
+Digests = dict[str, Any]  # by dotted name. None stands for what cannot be compared.
 
 _NOT_THE_TASK = {"spec", "metadata", "render_mode", "render", "close", "mujoco_renderer", "_np_random_seed"}
 _DEEPEST = 4  # as in point_env.model.opt.gravity
@@ -22,9 +25,9 @@ _DEEPEST = 4  # as in point_env.model.opt.gravity
 _CLOCKS = {"_elapsed_steps", "_np_random", "_observations", "observations", "state"}
 
 
-def traits_of(thing: Any, budget: int = 50_000, prefix: str = "") -> Traits:
+def digests_of(thing: Any, budget: int = 50_000, prefix: str = "") -> Digests:
     """Digest each attribute from at most `budget` of its elements."""
-    found: Traits = {}
+    found: Digests = {}
     for name, value in _attributes(thing).items():
         if name in _NOT_THE_TASK or str(name).startswith("_ezpickle"):
             continue
@@ -33,7 +36,7 @@ def traits_of(thing: Any, budget: int = 50_000, prefix: str = "") -> Traits:
         except (TypeError, RecursionError):
             found[f"{prefix}{name}"] = None
             if prefix.count(".") < _DEEPEST - 1:
-                found |= traits_of(value, budget, f"{prefix}{name}.")
+                found |= digests_of(value, budget, f"{prefix}{name}.")
     return found
 
 
@@ -64,7 +67,7 @@ def _atoms(value: Any, budget: int) -> Iterator[Any]:
         raise TypeError
 
 
-def differing(first: Traits, second: Traits) -> set[str]:
+def differing(first: Digests, second: Digests) -> set[str]:
     """Return the names whose values differ. The inside of an object that only one side has does not count."""
 
     def comparable(name: str) -> bool:
@@ -87,18 +90,18 @@ class Watch:
 
     def resume(self) -> bool:
         """Begin a turn. Return whether the environment is as the last one left it."""
-        last, self._last = self._last, self._traits()
+        last, self._last = self._last, self._digests()
         changed: set[Any] = differing(last, self._last) & self.moving if last else set()
         return not (changed & _CLOCKS or len(changed) > max(len(self.moving) / 2, 1))
 
     def pause(self) -> None:
-        last, self._last = self._last, self._traits()
+        last, self._last = self._last, self._digests()
         self.moving |= differing(last, self._last) if last else set()
 
-    def _traits(self) -> Any:
+    def _digests(self) -> Any:
         *wrappers, core = layers(self._env)
         elapsed = repr([getattr(wrapper, "_elapsed_steps", None) for wrapper in wrappers])
-        return {"_elapsed_steps": elapsed} | traits_of(core, 64)
+        return {"_elapsed_steps": elapsed} | digests_of(core, 64)
 
 
 _DRIVERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
