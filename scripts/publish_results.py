@@ -8,9 +8,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from acktr.config.upgrades import upgraded
 from acktr.experiments import report
 from acktr.experiments.results import Result
-from acktr.experiments.suites import SUITES, find_suite
+from acktr.experiments.suites import SUITES, find_suite, task_of
 from acktr.storage.directory import RunConfig
 from scripts import bench_ablations, bench_learning
 from scripts.bench_learning import RESULTS
@@ -21,9 +22,21 @@ _OTHER_TABLES = {"ablations": bench_ablations.table, "small-tasks": bench_learni
 _TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.S)
 
 
-def recorded(suite: str) -> list[Result]:
-    folders = [RESULTS / preset for preset in find_suite(suite).presets]
-    return [Result.read(path) for folder in folders for path in sorted(folder.glob("*.json"))]
+def recorded(name: str) -> list[Result]:
+    """Suites that share a preset share its folder, and differ in their action repeat."""
+    suite = find_suite(name)
+    results = [Result.read(path) for preset in suite.presets for path in sorted((RESULTS / preset).glob("*.json"))]
+    return [result for result in results if upgraded(result.settings or {})["action_repeat"] == suite.action_repeat]
+
+
+def _file_of(result: Result, run: str) -> Path:
+    """A run replaces the earlier one of its task and seed, unless it is of a longer budget with published figures."""
+    is_longer = any(
+        str(result.steps) in source.longer and task_of(result.env) in source.scores
+        for name in SUITES
+        for source in find_suite(name).published
+    )
+    return RESULTS / result.preset / (f"{run}-{result.steps}.json" if is_longer else f"{run}.json")
 
 
 def rebuilt_page() -> str:
@@ -43,7 +56,7 @@ def main() -> None:
             result = Result.read(path)
             result = replace(result, settings=result.settings or RunConfig.read(path.with_name("config.toml")).settings)
             (RESULTS / result.preset).mkdir(exist_ok=True)
-            result.write(RESULTS / result.preset / f"{path.parent.name}.json")
+            result.write(_file_of(result, path.parent.name))
     PAGE.write_text(rebuilt_page(), "utf-8")
     for name in SUITES:
         report.draw(find_suite(name), recorded(name), PLOTS / f"{name}.png")

@@ -129,7 +129,7 @@ def test_the_benchmarks_tables_are_those_of_the_recorded_runs():
 
 def changed_since(run, **ablated):
     recorded = run["settings"]
-    own = {name: recorded[name] for name in ("seed", "total_steps", "env_kwargs")}
+    own = {name: recorded[name] for name in ("seed", "total_steps", "env_kwargs", "action_repeat") if name in recorded}
     return differences(recorded, resolve_settings(recorded["preset"], parse_settings(own | ablated)))
 
 

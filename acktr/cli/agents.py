@@ -93,6 +93,8 @@ def _export(arguments: argparse.Namespace) -> int:
     print(f"The {title} is in {arguments.out}. It differs from predict by at most {difference:.1g}. Its inputs:")
     for name, spec in inputs.items():
         print(f"  {name}: {spec.dtype.name} {spec.shape.as_list()}")
+    if agent.settings.action_repeat > 1:
+        print(f"Take each of its actions {agent.settings.action_repeat} times, as in training (action_repeat).")
     return 0
 
 

@@ -57,7 +57,6 @@ def _scores(group: list[Result]) -> list[float]:
 def _row(suite: Suite, group: list[Result], failed: list[str]) -> list[str]:
     """A published figure stands only beside runs of its own steps, unless its source says that it had others."""
     scores, first = _scores(group), group[0]
-    is_whole = first.steps == suite.steps
     interval = " to ".join(map(score_text, confidence_interval(scores))) if len(scores) > 1 else "–"
     return [
         first.env,
@@ -66,21 +65,27 @@ def _row(suite: Suite, group: list[Result], failed: list[str]) -> list[str]:
         "; ".join([*(f"{result.seed}: {score_text(result.score)}" for result in group), *failed]),
         f"**{score_text(float(np.mean(scores)))}**" if scores else "–",
         interval,
-        *(score_text(p.scores.get(task_of(first.env)) if is_whole or p.own_steps else None) for p in suite.published),
+        *(score_text(suite.published_scores(p, first.steps).get(task_of(first.env))) for p in suite.published),
     ]
 
 
 def _notes(suite: Suite, groups: Groups) -> list[str]:
     results = [result for group in groups.values() for result in group]
+    simulator = "EnvPool" if suite.name == "dmc" else "Gymnasium"
     notes = [
         f"A score is the mean of the last {SCORED_GAMES} whole training games."
         if suite.family == "atari"
-        else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on Gymnasium."
+        else f"A score is the final policy's mean over {EVALUATION_EPISODES} deterministic episodes on {simulator}."
     ]
     notes[0] += " The interval is Student's t over the seeds."
+    if suite.action_repeat > 1:
+        notes.append(
+            f"A step is one action, taken {suite.action_repeat} times. The sources count each of those as a step."
+        )
     budget = f"the budget is {_millions(suite.steps)} steps."
     if not suite.published[0].own_steps:
-        budget += " The published figures had just that, so they are left out beside runs of another length."
+        longer = "".join(f" or {_millions(int(steps))}" for steps in suite.published[0].longer)
+        budget += f" The published figures had just that{longer}, so they are left out beside runs of another length."
     if any(result.steps < suite.steps for result in results):
         notes.append(f"**Cut short:** {budget}")
     if any(result.steps > suite.steps for result in results):
@@ -95,7 +100,24 @@ def _notes(suite: Suite, groups: Groups) -> list[str]:
             notes.append(
                 f"Steps until {WINDOW} games of Pong averaged +{PONG_TARGET} with {preset}, by seed: {'; '.join(each)}."
             )
-    return [*notes, *_ratio_note(suite, groups), *(f"{p.name}: {p.source}." for p in suite.published)]
+    summary = _mean_notes(suite, groups) if suite.same_scale else _ratio_note(suite, groups)
+    return [*notes, *summary, *(f"{p.name}: {p.source}." for p in suite.published)]
+
+
+def _mean_notes(suite: Suite, groups: Groups) -> list[str]:
+    """Return the mean over the suite's own tasks, for each preset and length of run that has all of them."""
+    notes = []
+    for preset, steps in dict.fromkeys(key[1:] for key in groups):
+        scores = [_scores(groups.get((env, preset, steps), [])) for env in suite.envs]
+        if all(scores):
+            theirs = "".join(
+                f"; {p.name} {score_text(float(np.mean([found[task_of(env)] for env in suite.envs])))}"
+                for p in suite.published
+                if (found := suite.published_scores(p, steps))
+            )
+            ours = score_text(float(np.mean([np.mean(each) for each in scores])))
+            notes.append(f"Mean of the {len(scores)} tasks at {_millions(steps)}: {preset} **{ours}**{theirs}.")
+    return notes
 
 
 def _ratio_note(suite: Suite, groups: Groups) -> list[str]:

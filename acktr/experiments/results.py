@@ -99,6 +99,7 @@ class ScoredJob(Job):
         variant = suite.variants.get(task)
         settings: dict[str, Any] = {"preset": preset, "seed": seed, "total_steps": max(steps, suite.steps)}
         settings |= {"env_kwargs": variant.env_kwargs} if variant else {}
+        settings["action_repeat"] = suite.action_repeat
         resolve_settings(preset, settings)
         name, path = f"{preset} {task} seed {seed}", out / preset / f"{task.replace('/', '_')}-seed{seed}"
         env = variant.env if variant else task

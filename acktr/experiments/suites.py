@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -24,6 +24,7 @@ class Published:
     source: str
     scores: dict[str, float]  # by task
     own_steps: bool = False  # whether its runs had other budgets than the suite's, as `source` says
+    longer: dict[str, dict[str, float]] = field(default_factory=dict)  # the scores of longer runs, by their steps
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Suite:
     steps: int
     published: list[Published]
     variants: dict[str, Variant]  # by their names in `envs`
+    action_repeat: int = 1
+    same_scale: bool = False  # whether all tasks' returns have one range, so that a mean over tasks says something
 
     @property
     def family(self) -> str:
@@ -49,8 +52,6 @@ class Suite:
 
     def find_env(self, typed: str) -> str:
         """Return the id for a task's bare name, or for any id of the suite's family."""
-        from acktr.envs.registry import family_of, find_spec
-
         if task_of(typed) == typed:
             tasks = {task.lower(): task for task in [*self.published[0].scores, *map(task_of, self.envs)]}
             if typed.lower() not in tasks:
@@ -58,10 +59,23 @@ class Suite:
                 raise InputError(f"The suite {self.name} has no task {typed!r}.{hint} Any other needs its full id.")
             task = tasks[typed.lower()]
             usual = task + self.envs[0].removeprefix(task_of(self.envs[0]))
-            return next((env for env in self.envs if task_of(env) == task), usual)
-        if typed not in self.variants and family_of(find_spec(typed)) != self.family:
-            raise InputError(f"{typed} is not one of the {self.family} environments that the suite {self.name} is for.")
+            typed = next((env for env in self.envs if task_of(env) == task), usual)
+        if typed not in self.variants and _collection_of(typed) != (ours := _collection_of(self.envs[0])):
+            raise InputError(f"{typed} is not one of the {ours} environments that the suite {self.name} is for.")
         return typed
+
+    def published_scores(self, source: Published, steps: int) -> dict[str, float]:
+        """Return the scores, by task, that may stand beside runs of these steps."""
+        return source.scores if steps == self.steps or source.own_steps else source.longer.get(str(steps), {})
+
+
+def _collection_of(env: str) -> str:
+    from acktr.envs.backends.pool import DM_CONTROL, package_of
+    from acktr.envs.registry import PoolSpec, family_of, find_spec
+
+    if isinstance(spec := find_spec(env), PoolSpec):
+        return "DeepMind Control" if package_of(spec.id) == DM_CONTROL else "EnvPool"
+    return family_of(spec)
 
 
 def find_suite(name: str) -> Suite:
@@ -69,4 +83,4 @@ def find_suite(name: str) -> Suite:
     entry: dict[str, Any] = _DATA["suites"][name]
     published = [Published(**_DATA["published"][key]) for key in entry["published"]]
     variants = {task: Variant(**variant) for task, variant in entry.get("variants", {}).items()}
-    return Suite(name, entry["presets"], entry["envs"], entry["steps"], published, variants)
+    return Suite(name, **entry | {"published": published, "variants": variants})

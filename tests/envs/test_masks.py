@@ -54,7 +54,7 @@ def test_a_mask_allows_exactly_what_gymnasium_samples(space, seed):
     theirs = values_taken(codec, [space.sample(mask) for _ in range(60)])
     outputs, log_std = np.zeros((60, codec.num_outputs)), np.zeros(codec.num_continuous)
     ours = codec.sample(outputs, log_std, codec.read_masks(None, mask, (60,)), rng)
-    assert [set(column) for column in codec.encode(ours, 60)["choices"].T.tolist()] == theirs
+    assert [set(column) for column in codec.encode(ours, 60)["discrete"].T.tolist()] == theirs
 
 
 @settings(max_examples=15)

@@ -1,4 +1,5 @@
 import dataclasses
+import sys
 
 import numpy as np
 import pytest
@@ -7,12 +8,14 @@ from acktr import ACKTR, evaluate
 from acktr.cli import batches
 from acktr.cli.main import main
 from acktr.config.files import resolve_settings
+from acktr.envs.backends import pool
 from acktr.experiments.comparison import confidence_interval
 from acktr.experiments.jobs import run_jobs
 from acktr.experiments.report import table
 from acktr.experiments.results import History, Result, ScoredJob
 from acktr.experiments.suites import SUITES, find_suite, task_of
 from common.commands import log_problems
+from scripts import bench_ablations, publish_results
 
 
 def result(score, env="Hopper-v5", seed=0, **changes):
@@ -156,6 +159,8 @@ def test_a_source_with_budgets_of_its_own_gets_no_ratio_and_no_claim_about_them(
 
 @pytest.mark.parametrize("name", SUITES)
 def test_every_task_of_a_suite_exists_and_has_a_published_figure(name):
+    if name == "dmc" and not pool.is_installed():
+        pytest.skip("needs the extra envpool")
     suite = find_suite(name)
     assert [suite.find_env(env) for env in suite.envs] == suite.envs
     assert {task_of(suite.find_env(task_of(env))) for env in suite.envs} == set(map(task_of, suite.envs))
@@ -171,3 +176,44 @@ def test_the_table_shows_failed_seeds(started, tmp_path, monkeypatch):
     text = (tmp_path / "mujoco.md").read_text()
     assert "| 0: 0.0; 1: failed |" in text
     assert "| Ant-v5 | mujoco | – | 0: failed; 1: failed |" in text
+
+
+@pytest.mark.skipif(not pool.is_installed(), reason="needs the extra envpool")
+def test_dmc_repeats_actions_and_has_published_means_at_two_budgets(started, tmp_path, capsys):
+    assert main(["reproduce", "dmc", "--out", str(tmp_path / "short")]) == 0
+    assert {(job.settings["action_repeat"], job.steps) for job in started} == {(2, 100_000)}
+    assert "8 tasks at 0.1M: replay **1.0**; SimbaV2 579; TD-MPC2 526; SAC 188." in capsys.readouterr().out
+    assert main(["reproduce", "dmc", "--steps", "500k", "--seeds", "4", "--out", str(tmp_path / "long")]) == 0
+    text = capsys.readouterr().out
+    assert "| CheetahRun-v1 | replay | 0.5M | 4: 4.0 | **4.0** | – | 920 | 844 | 730 |" in text
+    assert "8 tasks at 0.5M: replay **4.0**; SimbaV2 757; TD-MPC2 754; SAC 501." in text
+    for suite, env in [("dmc", "Hopper-v5"), ("dmc", "FetchPush-v4"), ("replay", "CheetahRun-v1")]:
+        assert main(["reproduce", suite, "--envs", env, "--out", str(tmp_path)]) == 2
+        assert f"{env} is not one of the" in capsys.readouterr().err
+
+
+def test_dmc_without_envpool_starts_nothing(started, tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "envpool", None)
+    assert (main(["reproduce", "dmc", "--out", str(tmp_path)]), started) == (2, [])
+    assert "pip install 'acktr[envpool]'" in capsys.readouterr().err
+
+
+def test_suites_that_share_a_preset_are_published_apart(tmp_path, monkeypatch):
+    page = tmp_path / "page.md"
+    page.write_text("<!-- table: dmc -->\n<!-- end -->")
+    for name, path in {"RESULTS": tmp_path, "PLOTS": tmp_path, "PAGE": page}.items():
+        monkeypatch.setattr(publish_results, name, path)
+    monkeypatch.setattr(bench_ablations, "draw", lambda path: None)
+    assert "| Task | Preset |" in publish_results.rebuilt_page()  # with no runs yet
+    runs = [
+        result(5, "CheetahRun-v1", preset="replay", steps=steps, settings={"action_repeat": 2})
+        for steps in (100_000, 500_000)
+    ] + [result(5, preset="replay", settings={"seed": 0})]
+    for run in runs:
+        (folder := tmp_path / str(run.steps) / "replay" / f"{run.env}-seed0").mkdir(parents=True)
+        run.write(folder / "result.json")
+    monkeypatch.setattr(sys, "argv", ["publish_results", *(str(tmp_path / str(run.steps)) for run in runs)])
+    publish_results.main()
+    assert sorted(publish_results.recorded("dmc"), key=lambda run: run.steps) == runs[:2]
+    assert publish_results.recorded("replay") == runs[2:]
+    assert page.read_text("utf-8").count("| CheetahRun-v1 |") == 2

@@ -42,6 +42,8 @@ def _load_egl() -> str | None:
     """
     if sys.platform != "linux" or "libEGL" in os.environ.get("LD_PRELOAD", ""):
         return None
+    if os.environ.get("MUJOCO_GL", "").lower() == "osmesa":  # Gymnasium's MuJoCo could then mistake EGL for it
+        return "EnvPool draws MuJoCo tasks only with EGL, but MUJOCO_GL is osmesa. Unset it."
     if (library := ctypes.util.find_library("EGL")) is None:
         return f"Drawing EnvPool's MuJoCo tasks needs EGL. {INSTALL_EGL}"
     if "envpool" in sys.modules:
