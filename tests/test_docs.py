@@ -148,8 +148,7 @@ def test_a_changed_preset_is_noticed_even_in_a_setting_that_the_record_lacks():
 
 
 @pytest.mark.parametrize(
-    "page",
-    ["README.md", *(f"docs/{x}.md" for x in ("experiments", "command-line", "paper", "replay", "export", "migrating"))],
+    "page", [page for page in PAGES if re.search(r"```sh\n[^`]*^acktr ", read(page), re.M)] + ["docs/migrating.md"]
 )
 def test_the_commands_on_a_page_parse(page, monkeypatch):
     lines = "".join(re.findall(r"```sh\n(.*?)```", read(page), re.S)).splitlines()
