@@ -58,7 +58,6 @@ def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _play(arguments: argparse.Namespace) -> int:
     from acktr.envs.pixels import has_display
-    from acktr.export.video import VideoWriter
 
     if arguments.video is None:
         if not has_display():
@@ -66,6 +65,9 @@ def _play(arguments: argparse.Namespace) -> int:
         with _load_agent(arguments) as agent:
             print(_describe(_play_episodes(agent, arguments, "human"), arguments.max_steps))
         return 0
+    load_tensorflow()  # quietly, before the package `export` imports it
+    from acktr.export.video import VideoWriter
+
     with VideoWriter(arguments.video) as writer, _load_agent(arguments) as agent:
         result = _play_episodes(agent, arguments, "rgb_array", on_step=writer)
     print(f"{_describe(result, arguments.max_steps)} The video is {arguments.video}")

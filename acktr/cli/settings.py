@@ -20,6 +20,7 @@ _FLAGS = [setting for setting in fields(Settings) if setting.metadata["group"] !
 _SAVED_CHOICE = "shorter_end"  # like the group "saved", it is only what an old agent was trained with
 _IN_SHORT_HELP = (
     *("preset", "seed", "eval_every", "num_envs", "env_kwargs", "wrappers", "workers", "pixels", "frame_stack"),
+    "action_repeat",
     *("rollout_steps", "gamma", "gae_lambda", "hidden_sizes", "lstm_size", "max_kl", "entropy_coef", "memory_size"),
 )
 _ONLY_IN_FULL_HELP = {"allow_pickle", "allow_import", "strategy", "peer_timeout", *(each.name for each in _FLAGS)}

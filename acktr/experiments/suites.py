@@ -83,4 +83,5 @@ def find_suite(name: str) -> Suite:
     entry: dict[str, Any] = _DATA["suites"][name]
     published = [Published(**_DATA["published"][key]) for key in entry["published"]]
     variants = {task: Variant(**variant) for task, variant in entry.get("variants", {}).items()}
-    return Suite(name, **entry | {"published": published, "variants": variants})
+    entry = entry | {"published": published, "variants": variants}
+    return Suite(name, **entry)

@@ -92,6 +92,16 @@ print(frames[0].shape, frames[0].std() > 10, (frames[0] == frames[1]).all())"""
 
 
 @needs_envpool
+def test_a_task_is_shown_in_a_window_unless_it_has_no_picture(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    with contextlib.closing(EnvMaker("Game2048-v1").make_one(Settings(action_repeat=2), "human")) as env:
+        env.reset()
+        assert env.window.get_size() == (256, 256)
+    with pytest.raises(InputError, match="EnvPool cannot draw Catch-v0"):
+        EnvMaker("Catch-v0").make_one(Settings(), "human").reset()
+
+
+@needs_envpool
 @pytest.mark.parametrize(
     ("env_id", "keywords", "message"),
     [

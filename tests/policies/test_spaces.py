@@ -169,7 +169,7 @@ def test_the_scale_of_observations_and_rewards_does_not_matter():
             space = spaces.Box(-np.inf, np.inf, (4,), np.float64)
             return gymnasium.wrappers.TransformObservation(env, lambda x: x.astype(float) * observations + shift, space)
 
-        return np.concatenate([weights.ravel() for weights in ACKTR(make).learn(1500).get_weights()])
+        return np.concatenate([variable.numpy().ravel() for variable in ACKTR(make).learn(1500).policy.variables])
 
     usual = trained(1, 0, 1)
     np.testing.assert_allclose(trained(1e-9, 0, 1e6), usual, atol=2e-3)

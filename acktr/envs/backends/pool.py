@@ -110,7 +110,7 @@ class PoolEnv(OnlyMember):
         _check_task(env_id, keywords)
         if keywords.get("render_mode") and package_of(env_id).startswith(MUJOCO) and (problem := _load_egl()):
             raise InputError(problem)
-        self._make = functools.partial(_make_pool, env_id, 1, keywords=keywords)
+        self._id, self._make = env_id, functools.partial(_make_pool, env_id, 1, keywords=keywords)
         super().__init__(self._make(int(self.np_random.integers(2**31))))
         self.observation_space, self.action_space = map(_with_true_bounds, (self.observation_space, self.action_space))
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # EnvPool does not say how long a step is
@@ -120,6 +120,12 @@ class PoolEnv(OnlyMember):
             self._env.close()
             self._env = self._make(seed % 2**31)
         return super().reset(options=options)
+
+    def render(self) -> Any:
+        try:
+            return super().render()
+        except RuntimeError as error:  # some tasks have no picture
+            raise InputError(f"EnvPool cannot draw {self._id}: {error}.") from None
 
 
 def _check_task(env_id: str, keywords: Mapping[str, Any]) -> None:
@@ -155,7 +161,7 @@ def _with_true_bounds(space: Any) -> Space:
         return spaces.Dict([(key, _with_true_bounds(child)) for key, child in space.items()])
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         return space
-    limits: Any = np.finfo(space.dtype)  # type: ignore[arg-type]
+    limits: Any = np.finfo(space.dtype)
     low = np.where(space.low == limits.tiny, -np.inf, space.low)
     return spaces.Box(low, np.where(space.high == limits.max, np.inf, space.high), dtype=limits.dtype.type)
 
