@@ -11,7 +11,7 @@ from pathlib import Path
 
 _CHATTER = re.compile(
     rb"\s*$|[IWE]\d{4} \d\d:|WARNING: All log messages before|To enable the following instructions"
-    rb"|=== EnvMaker Location Trace|external/|WARNING: compiler attribute|INFO: Created TensorFlow Lite"
+    rb"|=== Source Location Trace|external/|WARNING: compiler attribute|INFO: Created TensorFlow Lite"
 )
 _MUJOCO_LOG = Path("MUJOCO_LOG.TXT")
 
