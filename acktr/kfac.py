@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Checkpointable, Undo, prefixed, remember, section, together
+from acktr.compute.step_loop import Rows, StepLoop, Turn, row_of, stacked
 from acktr.compute.variables import Variable, backing, checked_variables
 from acktr.curvature.distributions import Bernoulli, Categorical, Distribution, Normal
 from acktr.curvature.estimator import Estimator
@@ -22,7 +23,7 @@ from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.rules import adapted_damping
 from acktr.curvature.settings import INSTEAD, DampingAdaptation, KfacSettings
-from acktr.curvature.stepper import Move, Stepper
+from acktr.curvature.stepper import Move, Stepper, read_outcome
 from acktr.curvature.summary import VariableStats, summary_table, unique_names, variable_stats
 
 __all__ = [
@@ -86,6 +87,10 @@ class KfacOptimizer(Checkpointable):
         self._probe = Probe(objective, self.variables, self.settings, replicas)
         self._estimator = Estimator(self._probe, self.settings, replicas, device)
         self._stepper = Stepper(self.variables, self.settings, self._probe, device)
+        self._loop = StepLoop(Turn(self, row_of))
+        self._weight_decay: Any = self.settings.weight_decay  # unless `step_many` overrules it
+        self._waited = 0.0  # in `prepare`
+        self._can_shorten = True
 
     def step(
         self,
@@ -100,17 +105,13 @@ class KfacOptimizer(Checkpointable):
         `statistics` and `refresh` overrule `stats_period` and `refresh_period` for this step, except that the first
         of each cannot be left out. `weight_decay`, one number or one for each variable, overrules that setting.
         """
-        if not tf.executing_eagerly():
-            raise RuntimeError(
-                "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
-            )
-        self._stepper.decay = self._decay(self.settings.weight_decay if weight_decay is None else weight_decay)
-        if self._estimator.restored:
-            self._probe.find_blocks(batch, mask)
-            self._estimator.fit_to_blocks()
+        _check_eager()
+        self._stepper.decay = self._decay(self._weight_decay if weight_decay is None else weight_decay)
+        self._can_shorten = True
+        self._fit_restored(batch, mask)
         statistics, refresh = self._estimator.orders(self.steps, statistics, refresh)
         waited, rho = 0.0, math.nan
-        if statistics or refresh or not self._one_call or self.steps < self.settings.cold_steps:
+        if statistics or refresh or not self._is_warm:
             measured = self._probe.measure(batch, mask, self.steps + self.skipped_steps, statistics)
             move, waited, rho = self._full_step(measured, refresh) if measured.finite else (Move(False), waited, rho)
             loss, aux = measured.loss, measured.aux
@@ -118,30 +119,28 @@ class KfacOptimizer(Checkpointable):
                 self._probe.undo(measured)
         else:
             move, loss, aux = self._stepper.plain_step(batch, self._estimator.basis, self.damping, self.steps)
-        damping = self.damping
-        if move.finite:
-            self.steps += 1
-        else:
-            self.skipped_steps += 1
-            self._stepper.forget_step()
-        return StepReport(
-            loss=loss,
-            kl=move.kl,
-            clip=move.clip,
-            learning_rate=move.learning_rate,
-            momentum=move.momentum,
-            damping=damping,
-            predicted_change=move.predicted_change,
-            rho=rho,
-            skipped=not move.finite,
-            wait_seconds=waited,
-            aux=aux,
-        )
+        return self._count(move, loss, aux, self.damping, waited, rho)
+
+    def step_many(
+        self, batches: Iterable[tuple[Any, ...]], *, weight_decay: float | Sequence[float] | None = None
+    ) -> list[StepReport]:
+        """Take a step on each batch, a tuple of the objective's arguments, as `step` would but in fewer calls.
+
+        Up to 16 batches are drawn ahead of their steps.
+        """
+        _check_eager()
+        self._weight_decay = self.settings.weight_decay if weight_decay is None else weight_decay
+        try:
+            return [report for run in stacked(map(_checked_batch, batches)) for report in self._loop(*run)[0]]
+        finally:
+            self._weight_decay, self._can_shorten = self.settings.weight_decay, False
 
     def shorten(self, share: float) -> None:
         """Keep only `share`, from 0 to 1, of the last step. Calls multiply."""
         if not 0 <= share <= 1:
             raise ValueError(f"share must be from 0 to 1, but is {share}.")
+        if not self._can_shorten:
+            raise RuntimeError("Only a step taken by itself can be shortened. Take it with step, not step_many.")
         self._stepper.shorten(share)
 
     def restore_point(self) -> Undo:
@@ -197,6 +196,82 @@ class KfacOptimizer(Checkpointable):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    # For a `StepLoop`, whose `Stepping` describes them.
+
+    def steps_ahead(self, most: int) -> int:
+        return self._plain_from(self.steps, most) if self._is_warm and not self._estimator.restored else 0
+
+    def prepare(self, batch: tuple[Any, ...], most: int) -> int:
+        if not self._is_warm:
+            return 0
+        self._fit_restored(batch, None)
+        statistics, refresh = self._estimator.orders(self.steps, None, None)
+        if not statistics:
+            return 0 if refresh else self.steps_ahead(most)
+        measured = self._probe.statistics(batch, None, self.steps + self.skipped_steps)
+        if not measured.finite:
+            return 0
+        self._estimator.update(measured, self.steps)
+        self._waited = self._refresh() if refresh else 0.0
+        self._estimator.correct(measured, self.steps + self.skipped_steps)
+        return 1 + self._plain_from(self.steps + 1, most - 1)
+
+    def begin_steps(self, count: int) -> tuple[Any, Any, Rows]:
+        self._stepper.decay = self._decay(self._weight_decay)
+        steps = range(self.steps, self.steps + count)
+        rows = [self._stepper.numbers(self.settings.value("damping", step), step) for step in steps]
+        return self._stepper.velocity, self._estimator.basis, rows
+
+    def trace_step(self, state: Any, fixed: Any, numbers: tf.Tensor, batch: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+        return self._stepper.trace_plain_step(state, fixed, numbers, batch)
+
+    def end_steps(self, state: Any, rows: Rows, outcomes: np.ndarray, aux: Sequence[Any]) -> list[StepReport]:
+        self._stepper.velocity, self._can_shorten = state, False
+        waited, self._waited = self._waited, 0.0
+        return [
+            self._count(*read_outcome(row, outcome), own, row[3], 0.0 if index else waited, math.nan)
+            for index, (row, outcome, own) in enumerate(zip(rows, outcomes, aux, strict=True))
+        ]
+
+    @property
+    def _is_warm(self) -> bool:
+        """Whether a step with no statistics or refresh needs the host for nothing."""
+        return self._one_call and self.steps >= self.settings.cold_steps
+
+    def _plain_from(self, first: int, most: int) -> int:
+        return next((index for index in range(most) if any(self._estimator.orders(first + index, None, None))), most)
+
+    def _count(self, move: Move, loss: float, aux: Any, damping: float, waited: float, rho: float) -> StepReport:
+        if move.finite:
+            self.steps += 1
+        else:
+            self.skipped_steps += 1
+            self._stepper.forget_step()
+        return StepReport(
+            loss=loss,
+            kl=move.kl,
+            clip=move.clip,
+            learning_rate=move.learning_rate,
+            momentum=move.momentum,
+            damping=damping,
+            predicted_change=move.predicted_change,
+            rho=rho,
+            skipped=not move.finite,
+            wait_seconds=waited,
+            aux=aux,
+        )
+
+    def _fit_restored(self, batch: tuple[Any, ...], mask: Any) -> None:
+        if self._estimator.restored:
+            if not self._probe.blocks:
+                self._probe.undo(self._probe.measure(batch, mask, 0))
+            self._estimator.fit_to_blocks()
+
+    def _refresh(self) -> float:
+        if not self._estimator.basis:
+            self._stepper.set_velocity(None)  # the cold steps' velocity is in other units
+        return self._estimator.refresh(self.steps, self.damping)
+
     def _decay(self, given: Any) -> tuple[float, ...]:
         if isinstance(given, int | float) and not given:
             return ()
@@ -211,9 +286,7 @@ class KfacOptimizer(Checkpointable):
         estimator.update(measured, self.steps)
         if self.steps < self.settings.cold_steps:
             return self._stepper.cold_step(measured, self.steps), 0.0, math.nan
-        if not estimator.basis:
-            self._stepper.set_velocity(None)  # the cold steps' velocity is in other units
-        waited = estimator.refresh(self.steps, self.damping) if refresh else 0.0
+        waited = self._refresh() if refresh else 0.0
         estimator.correct(measured, self.steps + self.skipped_steps)
         move = self._stepper.natural_step(measured, estimator.basis, self.damping, self.steps)
         return move, waited, self._adapt_damping(measured, move)
@@ -227,3 +300,14 @@ class KfacOptimizer(Checkpointable):
         floor = self.settings.l2_coefficient
         self._adapted_damping = adapted_damping(self.damping, change, move.predicted_change, rule, floor)
         return change / move.predicted_change if move.predicted_change else math.nan
+
+
+def _check_eager() -> None:
+    if not tf.executing_eagerly():
+        raise RuntimeError("KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function.")
+
+
+def _checked_batch(batch: Any) -> tuple[Any, ...]:
+    if not isinstance(batch, tuple | list):
+        raise ValueError(f"step_many takes tuples of the objective's arguments, not a {type(batch).__name__}.")
+    return tuple(batch)

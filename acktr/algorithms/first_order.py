@@ -12,6 +12,7 @@ from acktr.compute.batching import cut, join, summed
 from acktr.compute.compiled import Compiled
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Undo, prefixed, remember
+from acktr.compute.step_loop import Rows
 from acktr.compute.variables import Variable, backing, handle_in
 from acktr.kfac import StepReport
 
@@ -34,11 +35,13 @@ class FirstOrder(ABC):
         jit_compile: bool = False,
     ) -> None:
         self._weights = [backing(variable) for variable in variables]
+        self._constraints = [variable.constraint for variable in variables]
         self._learning_rate, self._max_norm = learning_rate, max_norm
         self._objective, self._micro_batches, self._replicas = objective, micro_batches, Replicas()
         self._measure = self._replicas.spread(Compiled(self._gradient, jit_compile=jit_compile))
         self._slots = {name: [tf.fill(w.shape, first) for w in self._weights] for name, first in self.slots.items()}
         self._apply = Compiled(self._move)
+        self._one_call = not (self._replicas.strategy or micro_batches > 1 or jit_compile)
         self.steps = self.skipped_steps = 0
 
     def step(self, *batch: Any, mask: Any = None) -> StepReport:
@@ -51,15 +54,40 @@ class FirstOrder(ABC):
         finite, rate, clip = math.isfinite(loss + gradient_sum), self._learning_rate(0), 0.0
         if finite:
             self._slots, clip = self._apply(gradient, self._slots, np.array([rate, self.steps + 1], np.float32))
+        return self._count(finite, loss, float(clip), rate, join(pieces, outputs))
+
+    # For a `StepLoop`, whose `Stepping` describes them.
+
+    def steps_ahead(self, most: int) -> int:
+        return most * self._one_call
+
+    def prepare(self, batch: tuple[Any, ...], most: int) -> int:
+        return self.steps_ahead(most)
+
+    def begin_steps(self, count: int) -> tuple[Any, Any, Rows]:
+        return self._slots, (), [(self._learning_rate(0), self.steps + 1 + index) for index in range(count)]
+
+    def trace_step(self, state: Any, fixed: Any, numbers: tf.Tensor, batch: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+        (*gradient, scalars), aux = self._gradient(batch, tf.ones([]))
+        finite = tf.math.is_finite(tf.reduce_sum(scalars))
+        slots, clip = tf.cond(finite, lambda: self._move(gradient, state, numbers), lambda: (state, tf.zeros([])))
+        return slots, tf.stack([tf.cast(finite, tf.float32), scalars[0], clip]), aux
+
+    def end_steps(self, state: Any, rows: Rows, outcomes: np.ndarray, aux: Sequence[Any]) -> list[StepReport]:
+        self._slots = state
+        steps = zip(rows, outcomes.tolist(), aux, strict=True)
+        return [self._count(bool(finite), loss, clip, row[0], own) for row, (finite, loss, clip), own in steps]
+
+    def _count(self, finite: bool, loss: float, clip: float, rate: float, aux: Any) -> StepReport:
         self.steps += finite
         self.skipped_steps += not finite
         return StepReport(
             loss=loss,
-            clip=float(clip),
+            clip=clip,
             learning_rate=rate,
             skipped=not finite,
             wait_seconds=0.0,
-            aux=join(pieces, outputs),
+            aux=aux,
             **dict.fromkeys(("kl", "momentum", "damping", "predicted_change", "rho"), math.nan),
         )
 
@@ -92,8 +120,10 @@ class FirstOrder(ABC):
     def _move(self, gradient: list[tf.Tensor], slots: Slots, numbers: tf.Tensor) -> Any:
         clip = tf.minimum(1.0, self._max_norm / tf.linalg.global_norm(gradient)) if self._max_norm else tf.ones([])
         slots, changes = self._rule(gradient, clip, slots, *tf.unstack(numbers))
-        for weight, change in zip(self._weights, changes, strict=True):
+        for weight, change, constraint in zip(self._weights, changes, self._constraints, strict=True):
             weight.assign_sub(change)
+            if constraint is not None:
+                weight.assign(constraint(weight))
         return slots, clip
 
     @abstractmethod

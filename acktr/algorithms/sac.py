@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from acktr.algorithms.optimizers import build_optimizer, fresh_share
 from acktr.compute.compiled import Compiled
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Undo, prefixed, section, together
+from acktr.compute.step_loop import StepLoop, Turn
 from acktr.config.settings import Settings
 from acktr.data.batch import Batch
 from acktr.data.minibatch import Minibatch
@@ -33,6 +34,8 @@ _TEMPERATURE_RATE = 0.005  # the change of its logarithm at each step, for each 
 _MOST_STEPS_TOGETHER = 8  # of the critic, whose targets come from the same weights
 _LEAST_REMAINING = 0.1  # both networks' steps keep a tenth of their length to the end
 _NO_METRICS = Metrics(**{each.name: math.nan for each in fields(Metrics)} | {"wait_seconds": 0.0})
+
+Group = tuple[Minibatch, tf.Tensor, tf.Tensor]  # several steps' minibatches and noise, stacked, and the temperature
 
 
 class SoftActorCritic(Algorithm):
@@ -93,38 +96,36 @@ class SoftActorCritic(Algorithm):
         s, critic_reports, actor_reports = self.settings, [], []
         if s.head_start and not self._critic_steps():
             # A new critic looks few steps ahead. An actor that follows it may dive, and then learn to lie there.
-            for minibatch, _, _ in self._minibatches(int(s.effective_warmup_steps / s.steps_per_update), rng):
-                self._critic_step(minibatch)
-        for minibatch, noise, temperature in self._minibatches(steps, rng):
-            critic_reports.append(self._critic_step(minibatch))
-            if self._critic_steps() % s.actor_period == 0:
-                actor_reports.append(self._actor_step(minibatch, noise, temperature))
+            for _ in range(int(s.effective_warmup_steps / s.steps_per_update) // self._steps_together):
+                self._gradient_steps(rng, trains_actor=False)
+        for _ in range(steps // self._steps_together):
+            critic, actor = self._gradient_steps(rng, trains_actor=True)
+            critic_reports, actor_reports = critic_reports + critic, actor_reports + actor
         self.policy.sync_network(0)
         self._metrics = _metrics(actor_reports, critic_reports, fresh_share(s))
 
-    def _minibatches(self, steps: int, rng: np.random.Generator) -> Iterator[tuple[Minibatch, tf.Tensor, tf.Tensor]]:
-        """Yield each with the actor's noise and the temperature. One call makes a group's targets, which saves time."""
-        s, encode, size = (
-            self.settings,
-            self.policy.observations.encode,
-            self._steps_together * self.settings.replay_examples,
+    def _gradient_steps(self, rng: np.random.Generator, trains_actor: bool) -> list[list[kfac.StepReport]]:
+        """Take a group of the critic's steps, with one of the actor after every `actor_period`. Return their reports."""
+        s, encode, steps = self.settings, self.policy.observations.encode, self._steps_together
+        sample = self.replay_buffer.sample(steps * s.replay_examples, s.return_steps, rng, s.recency)
+        actions, rewards = sample.actions["action"], self._reward_scaler.scale(sample.rewards)
+        self._target_weights, group = self._targets(
+            self._target_weights,
+            encode(sample.observations),
+            actions,
+            (rewards @ s.gamma ** np.arange(s.return_steps)).astype(np.float32),
+            (s.gamma**sample.lengths * ~sample.terminated).astype(np.float32),
+            encode(sample.next_observations),
+            rng.standard_normal((len(actions), 2, actions.shape[1]), np.float32),
+            np.array(self._temperature, np.float32),
         )
-        for _ in range(steps // self._steps_together):
-            sample = self.replay_buffer.sample(size, s.return_steps, rng, s.recency)
-            actions, rewards = sample.actions["action"], self._reward_scaler.scale(sample.rewards)
-            temperature = tf.constant(self._temperature, tf.float32)
-            self._target_weights, group = self._targets(
-                self._target_weights,
-                encode(sample.observations),
-                actions,
-                (rewards @ s.gamma ** np.arange(s.return_steps)).astype(np.float32),
-                (s.gamma**sample.lengths * ~sample.terminated).astype(np.float32),
-                encode(sample.next_observations),
-                rng.standard_normal((size, 2, actions.shape[1]), np.float32),
-                temperature,
-            )
-            for inputs, taken, targets, noise in group:
-                yield Minibatch(inputs, actions={"continuous": taken}, returns=targets), noise, temperature
+        takes = np.ones((steps, 2), bool)
+        takes[:, 1] = trains_actor & ((self._critic_steps() + 1 + np.arange(steps)) % s.actor_period == 0)
+        critic_reports, actor_reports = self._step_loop(group, takes)
+        for report in actor_reports:
+            if not report.skipped:
+                self._adapt_temperature(float(report.aux["entropy"]) / self.policy.actions.num_continuous)
+        return [critic_reports, actor_reports]
 
     def _trace_targets(
         self,
@@ -148,27 +149,14 @@ class SoftActorCritic(Algorithm):
         next_actions, log_probs = squashed_sample(*squashed_parameters(outputs, tf.sigmoid), noise[:, 0])
         with keras.StatelessScope(list(zip(self._critic_variables, target_weights, strict=True))):
             soft_values = self._q(next_inputs, next_actions, s.caution * s.caution_in_targets) - temperature * log_probs
-        whole = inputs, actions, rewards + discounts * soft_values, noise[:, 1]
-        parts = zip(*(tf.split(tensor, steps) for tensor in tf.nest.flatten(whole)), strict=True)
-        return target_weights, [tf.nest.pack_sequence_as(whole, list(part)) for part in parts]
-
-    def _critic_step(self, minibatch: Minibatch) -> kfac.StepReport:
-        report = self.optimizers["critic"].step(minibatch)
-        for network in self._critics:
-            network.constrain()
-        return report
+        minibatch = Minibatch(inputs, actions={"continuous": actions}, returns=rewards + discounts * soft_values)
+        by_step = functools.partial(_by_step, steps)
+        return target_weights, (minibatch.map(by_step), by_step(noise[:, 1]), temperature)
 
     def _critic_loss(self, minibatch: Minibatch) -> LossOutput:
         assert minibatch.actions is not None
         output = self._head.loss(self._critic_outputs(minibatch.inputs, minibatch.actions["continuous"]), minibatch)
         return output.penalized([penalty for network in self._critics for penalty in network.penalties()])
-
-    def _actor_step(self, minibatch: Minibatch, noise: tf.Tensor, temperature: tf.Tensor) -> kfac.StepReport:
-        report = self.optimizers["actor"].step(minibatch.inputs, noise, temperature)
-        self._actor.constrain()
-        if not report.skipped:
-            self._adapt_temperature(float(report.aux["entropy"]) / self.policy.actions.num_continuous)
-        return report
 
     def _actor_loss(self, inputs: list[tf.Tensor], noise: tf.Tensor, temperature: tf.Tensor) -> LossOutput:
         """mean(temperature × log π(a) − Q(a)) for a from π. The squash changes no KL, so the Fisher is a normal's."""
@@ -234,6 +222,9 @@ class SoftActorCritic(Algorithm):
             "actor": build(self._actor_loss, self.policy, [self._actor], s),
             "critic": build(self._critic_loss, self.policy, self._critics, critic),
         }
+        self._step_loop = StepLoop(
+            Turn(self.optimizers["critic"], _critic_arguments), Turn(self.optimizers["actor"], _actor_arguments)
+        )
 
     def _critic_steps(self) -> int:
         return self.optimizers["critic"].steps + self.optimizers["critic"].skipped_steps
@@ -257,6 +248,19 @@ class SoftActorCritic(Algorithm):
         self._target_weights = [tf.constant(state[f"target_weights/{i}"]) for i in range(len(self._critic_variables))]
         self.replay_buffer.set_state(section("memory", state))
         self.is_warm = False
+
+
+def _by_step(steps: int, tensor: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tensor, [steps, -1, *tensor.shape[1:]])
+
+
+def _critic_arguments(group: Group, step: Any) -> tuple[Minibatch]:
+    return (group[0].map(lambda tensor: tf.gather(tensor, step)),)
+
+
+def _actor_arguments(group: Group, step: Any) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
+    minibatches, noise, temperature = group
+    return [tf.gather(tensor, step) for tensor in minibatches.inputs], tf.gather(noise, step), temperature
 
 
 def _check_supported(s: Settings, actions: ActionCodec, replicas: Replicas) -> None:

@@ -16,6 +16,7 @@ from acktr.compute.private import variables_in
 from acktr.compute.replicas import Replicas
 from acktr.compute.variables import Variable
 from acktr.curvature.blocks.block import Block
+from acktr.curvature.blocks.kind import Plan
 from acktr.curvature.blocks.series import SeriesBlock
 from acktr.curvature.graph.collection import LayerCollection
 from acktr.curvature.graph.loops import unrolled
@@ -55,6 +56,7 @@ class Probe:
         self._state: dict[int, tf.Variable] = {}
         self._state_before: list[tuple[tf.Variable, tf.Tensor]] = []
         self._with_statistics = self._compile(functools.partial(self._trace_gradient, True))
+        self._only_statistics = self._compile(self._trace_statistics)
         self._without_statistics = self._compile(functools.partial(self._trace_gradient, False))
         self._corrections = self._compile(self._trace_corrections)
         self._corrected_shapes: dict[str, tuple[int, ...]] = {}
@@ -62,9 +64,7 @@ class Probe:
         self._products = self._compile(self._trace_products)
 
     def measure(self, batch: tuple[Any, ...], mask: Any, step: int, with_statistics: bool = True) -> Measurement:
-        settings, replicas = self._settings, self._replicas
-        subsample = settings.stats_examples if with_statistics else None
-        rounds = cut(batch, mask, replicas, settings.micro_batches, subsample, [settings.seed, step, replicas.worker])
+        rounds = self._cut(batch, mask, step, with_statistics)
         functions = [
             self._with_statistics if with_statistics and pieces[0].with_statistics else self._without_statistics
             for pieces in rounds
@@ -78,6 +78,18 @@ class Probe:
         aux = join([piece for pieces in rounds for piece in pieces], outputs)
         return Measurement(float(loss), gradient, statistics, aux, finite, rounds, self._state_before)
 
+    def statistics(self, batch: tuple[Any, ...], mask: Any, step: int) -> Measurement:
+        """Return what `measure` would, but with no loss, gradient or aux. Nothing is changed."""
+        rounds = self._cut(batch, mask, step, True)
+        pairs = zip(self._arguments(rounds, step), rounds, strict=True)
+        arguments = [each for each, pieces in pairs if pieces[0].with_statistics]
+        self._state_before = self._read_state()
+        (packed,), _ = summed(self._replicas, [self._only_statistics] * len(arguments), arguments)
+        _assign(self._state_before)
+        packed = np.asarray(packed)
+        finite = bool(np.isfinite(packed).all())
+        return Measurement(math.nan, [], _unpack(packed, self.shapes), None, finite, rounds, self._state_before)
+
     def trace_plain(self, batch: Any) -> tuple[tf.Tensor, list[tf.Tensor], Any, list[tf.Tensor]]:
         """Inside a tf.function: return the whole batch's loss, gradient and aux, and the state before them."""
         before = [value for _, value in self._read_state()]
@@ -86,11 +98,6 @@ class Probe:
 
     def undo_plain(self, before: list[tf.Tensor]) -> None:
         _assign(list(zip(self._state.values(), before, strict=False)))  # later traces may have found more
-
-    def find_blocks(self, batch: tuple[Any, ...], mask: Any) -> None:
-        """Trace the objective with statistics if that has not been done, and change nothing."""
-        if not self.blocks:
-            self.undo(self.measure(batch, mask, 0))
 
     def undo(self, measurement: Measurement) -> None:
         """Take back what the objective changed."""
@@ -119,6 +126,11 @@ class Probe:
         with self._replaying(measurement):
             (packed,), _ = summed(self._replicas, [self._corrections] * len(arguments), arguments)
         return _unpack(np.asarray(packed), self._corrected_shapes)
+
+    def _cut(self, batch: tuple[Any, ...], mask: Any, step: int, with_statistics: bool) -> list[list[Piece]]:
+        settings, replicas = self._settings, self._replicas
+        subsample = settings.stats_examples if with_statistics else None
+        return cut(batch, mask, replicas, settings.micro_batches, subsample, [settings.seed, step, replicas.worker])
 
     def _arguments(self, rounds: list[list[Piece]], step: int) -> list[list[tuple[Any, ...]]]:
         """Give each piece its share of the mean over all workers, and a seed that no other piece has."""
@@ -154,8 +166,14 @@ class Probe:
         gradient = [share * tensor for tensor in trace.gradient(self._settings.loss_scale_factor)]
         check = tf.add_n([tf.reduce_sum(tensor) for tensor in gradient])
         scalars = tf.stack([share * tf.cast(trace.loss, self._dtype), check])
-        if plan is None:
-            return [*gradient, scalars, tf.zeros([0], self._dtype)], trace.aux
+        packed = tf.zeros([0], self._dtype) if plan is None else self._packed_statistics(trace, plan, seed)
+        return [*gradient, scalars, packed], trace.aux
+
+    def _trace_statistics(self, batch: Any, mask: Any, _: Any, seed: Any, lots: Any) -> Any:
+        trace = self._trace(batch, mask, lots, unroll=True)
+        return [self._packed_statistics(trace, trace.plan(self._settings), seed)], None
+
+    def _packed_statistics(self, trace: Trace, plan: Plan, seed: tf.Tensor) -> tf.Tensor:
         statistics = trace.statistics(plan, self._settings.estimation_mode, seed)
         if not self.blocks:
             self.shapes = {name: tuple(total.shape) for name, (total, _) in statistics.items()}
@@ -164,7 +182,7 @@ class Probe:
             raise ValueError(
                 "A series block needs sequences of one length. Pad them and pass a mask, or use kron_indep."
             )
-        return [*gradient, scalars, _pack(statistics, self.shapes, self._dtype)], trace.aux
+        return _pack(statistics, self.shapes, self._dtype)
 
     def _trace_corrections(self, batch: Any, mask: Any, seed: tf.Tensor, basis: Any) -> Any:
         trace = self._trace(batch, mask, unroll=True)

@@ -18,6 +18,7 @@ from acktr.curvature.rules import Vector
 from acktr.curvature.settings import KfacSettings
 
 Basis = Mapping[str, tf.Tensor]
+Numbers = tuple[float, ...]  # a step's η, momentum, bound and damping, then any weight decays
 Propose = Callable[..., tuple[rules.Proposal, Any]]
 
 
@@ -30,6 +31,12 @@ class Move(NamedTuple):
     clip: float = 0.0
     kl: float = 0.0
     predicted_change: float = math.nan
+
+
+def read_outcome(numbers: Sequence[float], outcome: np.ndarray) -> tuple[Move, float]:
+    """Return the move and the loss, from what the device reported of a step."""
+    (rate, momentum), (finite, clip, squared_norm, predicted, loss) = numbers[:2], outcome.tolist()
+    return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted) if finite else Move(False), loss
 
 
 class Stepper:
@@ -95,13 +102,24 @@ class Stepper:
 
     def plain_step(self, batch: tuple[Any, ...], basis: Basis, damping: float, step: int) -> tuple[Move, float, Any]:
         """Measure the gradient and take a natural step in one call. Return the move, the loss and the aux."""
-        rate, momentum, bound = self._scheduled(step)
-        numbers = self._tensor(rate, momentum or 0.0, bound, damping)
-        *result, aux, before = self._plain(without_numbers(batch), self.velocity, basis, numbers)
-        move, loss = self._accept(self._natural, rate, momentum or 0.0, *result)
+        numbers = self.numbers(damping, step)
+        *result, aux, before = self._plain(without_numbers(batch), self.velocity, basis, self._tensor(numbers))
+        move, loss = self._accept(self._natural, numbers, *result)
         if not move.finite:
             self._probe.undo_plain(before)
         return move, loss, aux
+
+    def trace_plain_step(self, velocity: Vector, basis: Basis, numbers: tf.Tensor, batch: tuple[Any, ...]) -> Any:
+        """The same inside a graph. Return the new velocity, what `read_outcome` takes, and the aux."""
+        _, moved, outcome, aux, before = self._measure_and_apply(batch, velocity, basis, numbers)
+        finite = outcome[0] > 0
+        if before:
+            tf.cond(finite, lambda: None, lambda: self._probe.undo_plain(before))
+        return [tf.where(finite, new, old) for new, old in zip(moved, velocity, strict=True)], outcome, aux
+
+    def numbers(self, damping: float, step: int) -> Numbers:
+        rate, momentum, bound = self._scheduled(step)
+        return self._with_decay(rate, momentum or 0.0, bound, damping)
 
     def _measure_and_apply(self, batch: Any, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
         loss, gradient, aux, before = self._probe.trace_plain(batch)
@@ -137,22 +155,23 @@ class Stepper:
         bound: float | None,
         damping: float,
     ) -> Move:
-        result = function(vector, self.velocity, basis, self._tensor(rate, momentum, bound, damping))
-        return self._accept(function, rate, momentum, *result)[0]
+        numbers = self._with_decay(rate, momentum, bound, damping)
+        return self._accept(function, numbers, *function(vector, self.velocity, basis, self._tensor(numbers)))[0]
 
     def _accept(
-        self, function: Any, rate: float, momentum: float, start: Vector, velocity: Vector, outcome: tf.Tensor
+        self, function: Any, numbers: Numbers, start: Vector, velocity: Vector, outcome: tf.Tensor
     ) -> tuple[Move, float]:
         self._start = start
-        finite, clip, squared_norm, predicted, loss = outcome.numpy().tolist()
-        if not finite:
-            return Move(False), loss
-        self.velocity = velocity
-        self._moved_along_velocity = function is self._cold or self._settings.momentum_type != "adam"
-        return Move(True, rate, momentum, clip, rate**2 * squared_norm / 2, predicted), loss
+        move, loss = read_outcome(numbers, outcome.numpy())
+        if move.finite:
+            self.velocity = velocity
+            self._moved_along_velocity = function is self._cold or self._settings.momentum_type != "adam"
+        return move, loss
 
-    def _tensor(self, rate: float, momentum: float, bound: float | None, damping: float) -> tf.Tensor:
-        numbers = (rate, momentum, math.inf if bound is None else bound, damping, *self.decay)
+    def _with_decay(self, rate: float, momentum: float, bound: float | None, damping: float) -> Numbers:
+        return rate, momentum, math.inf if bound is None else bound, damping, *self.decay
+
+    def _tensor(self, numbers: Numbers) -> tf.Tensor:
         if numbers != self._numbers[0]:
             self._numbers = numbers, tf.constant(self._array(numbers))
         return self._numbers[1]

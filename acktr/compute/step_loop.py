@@ -1,0 +1,230 @@
+"""Gradient steps in a row, of one optimiser or of several in turns, with one call for all that need no host.
+
+A small network's step costs more in calls from Python than in arithmetic. So the steps between two updates of the
+statistics run as a loop in one graph, which XLA compiles once a run has gone on long enough to repay that.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from acktr.compute import xla
+from acktr.compute.batching import without_numbers
+from acktr.compute.compiled import Compiled
+from acktr.compute.state import Undo
+
+_FEWEST_ROUNDS = 3  # for which a loop is worth its trace
+_XLA_AFTER = 1000  # steps, by when compiling would have saved about what it costs. A count, so that a seed repeats
+_MOST_BATCHES, _MOST_BYTES = 16, 2**24  # in one stack. Larger batches gain nothing from sharing a call
+
+Rows = list[tuple[float, ...]]
+
+
+class Stepping(Protocol):
+    """An optimiser whose step, where it needs nothing from the host, can be traced into another graph."""
+
+    steps: int
+
+    def step(self, *batch: Any, mask: Any = None) -> Any:
+        """Take any step by itself, and return its report."""
+
+    def steps_ahead(self, most: int) -> int:
+        """Return how many of the next `most` steps need nothing from the host."""
+
+    def prepare(self, batch: tuple[Any, ...], most: int) -> int:
+        """Do the host's part of the next step now, and return `steps_ahead` with that step. 0 if it cannot be done."""
+
+    def begin_steps(self, count: int) -> tuple[Any, Any, Rows]:
+        """Return the state that steps change, the state that they only read, and a row of numbers for each step."""
+
+    def trace_step(self, state: Any, fixed: Any, numbers: tf.Tensor, batch: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+        """Return the new state, a vector whose first element is 0 if the step was skipped, and the objective's aux."""
+
+    def end_steps(self, state: Any, rows: Rows, outcomes: np.ndarray, aux: Sequence[Any]) -> list[Any]:
+        """Take back the state after the steps with these rows, and return their reports."""
+
+    def restore_point(self) -> Undo: ...
+
+
+class Turn(NamedTuple):
+    """An optimiser's part in a round. Both functions run eagerly or in a graph."""
+
+    optimizer: Stepping
+    batch: Callable[[Any, Any], tuple[Any, ...]]  # from the data and the round's number to the objective's arguments
+    after: Callable[[], None] = lambda: None  # what follows each step
+
+
+class StepLoop:
+    """Gives the weights that `step` would, up to rounding. The first optimiser steps in every round.
+
+    With several optimisers, each takes its statistics before the loop. So none's may depend on another's weights.
+    """
+
+    def __init__(self, *turns: Turn) -> None:
+        self._turns = turns
+        self._steps = [tf.function(functools.partial(_trace_turn, turn), autograph=False) for turn in turns]
+        self._loops = {flag: Compiled(functools.partial(self._trace_loop, flag)) for flag in (False, True)}
+
+    def __call__(self, data: Any, takes: np.ndarray, mask: Any = None) -> list[list[Any]]:
+        """Return each optimiser's reports. `takes`, [rounds, optimisers], says who steps; a row of none ends it.
+
+        The loop is traced for each shape of `data` and `takes`.
+        """
+        reports: list[list[Any]] = [[] for _ in self._turns]
+        end = int(takes[:, 0].sum())
+        while (start := len(reports[0])) < end:
+            new = len(takes) >= _FEWEST_ROUNDS and self._together(data, takes, start, end)
+            for own, more in zip(reports, new or self._alone(data, takes[start], start, mask), strict=True):
+                own += more
+        return reports
+
+    def _alone(self, data: Any, takes: np.ndarray, number: int, mask: Any) -> list[list[Any]]:
+        def step(turn: Turn) -> Any:
+            report = turn.optimizer.step(*turn.batch(data, number), mask=mask)
+            turn.after()
+            return report
+
+        return [[step(turn)] if steps else [] for turn, steps in zip(self._turns, takes, strict=True)]
+
+    def _together(self, data: Any, takes: np.ndarray, start: int, stop: int) -> list[list[Any]] | None:
+        """Run the rounds from `start` until one needs the host or skips a step. Return None if the first needs it."""
+        optimizers, undos = [turn.optimizer for turn in self._turns], list[Undo]()
+        for turn, column in zip(self._turns, takes.T, strict=True):
+            rounds = (start + np.flatnonzero(column[start:stop])).tolist() or [stop - 1]
+            undos.append(turn.optimizer.restore_point())
+            ahead = turn.optimizer.steps_ahead(len(rounds))
+            if not ahead and len(optimizers) > 1:  # else `step` does as well, and spares a forward pass
+                ahead = turn.optimizer.prepare(turn.batch(data, rounds[0]), len(rounds))
+            if not ahead:
+                for undo in undos:
+                    undo()
+                return None
+            stop = rounds[ahead] if ahead < len(rounds) else stop
+
+        counts = takes[start:stop].sum(0).tolist()
+        begun = [each.begin_steps(max(count, 1)) for each, count in zip(optimizers, counts, strict=True)]
+        tables = [(state, fixed, _table(rows, len(takes), state)) for state, fixed, rows in begun]
+        loop = self._loops[optimizers[0].steps >= _XLA_AFTER and not tf.config.functions_run_eagerly()]
+        stopped, results = loop(data, takes, np.array([start, stop], np.int32), tables)
+        reports = []
+        for index, (state, outcomes, aux) in enumerate(results):
+            count = int(takes[start : int(stopped), index].sum())
+            outcomes = outcomes.numpy()[:count]
+            if not (count and outcomes[0, 0]):
+                undos[index]()  # what was prepared for a step that was not taken
+            reports.append(optimizers[index].end_steps(state, begun[index][2][:count], outcomes, aux[:count]))
+        return reports
+
+    def _trace_loop(self, compiles: bool, data: Any, takes: tf.Tensor, span: tf.Tensor, begun: Any) -> Any:
+        size = takes.shape[0]
+        steps = [
+            step.get_concrete_function(state, fixed, table[0], turn.batch(data, span[0]))
+            for step, turn, (state, fixed, table) in zip(self._steps, self._turns, begun, strict=True)
+        ]
+        records = [step.structured_outputs[1:] for step in steps]  # the structure of an outcome and an aux
+
+        def loop(data: Any, takes: tf.Tensor, span: tf.Tensor, begun: Any) -> Any:
+            def take(index: int, number: tf.Tensor, state: Any, count: tf.Tensor, arrays: Any) -> Any:
+                _, fixed, table = begun[index]
+                batch = self._turns[index].batch(data, number)
+                state, *record = steps[index](state, fixed, tf.gather(table, count), batch)
+                written = [array.write(count, x) for array, x in zip(arrays, _tensors(record), strict=True)]
+                return record[0][0] > 0, (state, count + 1, written)
+
+            def one_round(number: tf.Tensor, _: tf.Tensor, carried: Any) -> Any:
+                results = [take(0, number, *carried[0])]
+                for index, own in enumerate(carried[1:], 1):
+                    taken, passed = functools.partial(take, index, number, *own), functools.partial(_passed, own)
+                    results.append(tf.cond(tf.gather(takes[:, index], number), taken, passed))
+                return number + 1, tf.reduce_all([finite for finite, _ in results]), [own for _, own in results]
+
+            carried = [
+                (state, tf.constant(0), [_array_like(x, size) for x in _tensors(record)])
+                for (state, _, _), record in zip(begun, records, strict=True)
+            ]
+            stopped, _, carried = tf.while_loop(
+                lambda number, finite, _: finite & (number < span[1]),
+                one_round,
+                (span[0], tf.constant(True), carried),
+                parallel_iterations=1,
+            )
+            return stopped, [(state, [array.stack() for array in arrays]) for state, _, arrays in carried]
+
+        if compiles and (device := xla.device_for(steps)):
+            with tf.device(device):
+                stopped, ends = tf.function(loop, autograph=False, jit_compile=True)(data, takes, span, begun)
+        else:
+            stopped, ends = loop(data, takes, span, begun)
+        return stopped, [
+            (state, outcomes, [_filled(aux, [stack[row] for stack in stacks]) for row in range(size)])
+            for (state, (outcomes, *stacks)), (_, aux) in zip(ends, records, strict=True)
+        ]
+
+
+def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield runs of batches of one shape as a loop's data, for `row_of`, and its `takes`. The last batch pads a run.
+
+    A batch that cannot share a call, as it is large or holds more than arrays, is a list of one.
+    """
+    for (size_in_bytes, *_), alike in itertools.groupby(map(without_numbers, batches), _layout):
+        size = min(_MOST_BATCHES, _MOST_BYTES // max(size_in_bytes, 1))
+        while run := list(itertools.islice(alike, size if size >= _FEWEST_ROUNDS else 1)):
+            if len(run) < _FEWEST_ROUNDS:
+                yield from (([batch], np.ones((1, 1), bool)) for batch in run)
+            else:
+                padded = run + run[-1:] * (size - len(run))
+                yield (tf.nest.map_structure(_stack, *padded),), np.arange(size)[:, None] < len(run)
+
+
+def row_of(data: Any, number: Any) -> Any:
+    if isinstance(data, list):
+        return data[0]
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else tf.gather(leaf, number), data[0])
+
+
+def _layout(batch: Any) -> tuple[Any, ...]:
+    """Return a batch's bytes, and what tells its shapes from another's."""
+    leaves = _tensors(batch)
+    if not all(isinstance(leaf, tf.Tensor | np.ndarray) for leaf in leaves):
+        return (_MOST_BYTES,)
+    kinds = [(tuple(leaf.shape), tf.as_dtype(leaf.dtype)) for leaf in leaves]
+    structure = tf.nest.map_structure(lambda leaf: leaf is None, batch)
+    return sum(math.prod(shape) * dtype.size for shape, dtype in kinds), kinds, structure
+
+
+def _stack(*leaves: Any) -> tf.Tensor | None:
+    if leaves[0] is None:
+        return None
+    return tf.constant(np.stack(leaves)) if isinstance(leaves[0], np.ndarray) else tf.stack(leaves)
+
+
+def _table(rows: Rows, size: int, state: Any) -> np.ndarray:
+    return np.array([*rows, *rows[-1:] * (size - len(rows))], tf.nest.flatten(state)[0].dtype.as_numpy_dtype)
+
+
+def _trace_turn(turn: Turn, state: Any, fixed: Any, numbers: tf.Tensor, batch: tuple[Any, ...]) -> Any:
+    result = turn.optimizer.trace_step(state, fixed, numbers, batch)
+    turn.after()
+    return result
+
+
+def _passed(carried: Any) -> Any:
+    return tf.constant(True), carried
+
+
+def _array_like(tensor: tf.Tensor, size: int) -> tf.TensorArray:
+    return tf.TensorArray(tensor.dtype, size, element_shape=tensor.shape)
+
+
+def _tensors(structure: Any) -> list[tf.Tensor]:
+    return [leaf for leaf in tf.nest.flatten(structure) if leaf is not None]
+
+
+def _filled(structure: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    remaining = iter(tensors)
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else next(remaining), structure)
