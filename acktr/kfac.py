@@ -23,7 +23,7 @@ from acktr.curvature.layers import AmbiguousRegistrationError, Layer
 from acktr.curvature.probe import Measurement, Probe
 from acktr.curvature.rules import adapted_damping
 from acktr.curvature.settings import INSTEAD, DampingAdaptation, KfacSettings
-from acktr.curvature.stepper import Move, Stepper, read_outcome
+from acktr.curvature.stepper import Basis, Move, Stepper, read_outcome
 from acktr.curvature.summary import VariableStats, summary_table, unique_names, variable_stats
 
 __all__ = [
@@ -118,7 +118,7 @@ class KfacOptimizer(Checkpointable):
             if not move.finite:
                 self._probe.undo(measured)
         else:
-            move, loss, aux = self._stepper.plain_step(batch, self._estimator.basis, self.damping, self.steps)
+            move, loss, aux = self._stepper.plain_step(batch, self._basis(), self.damping, self.steps)
         return self._count(move, loss, aux, self.damping, waited, rho)
 
     def step_many(
@@ -131,7 +131,10 @@ class KfacOptimizer(Checkpointable):
         _check_eager()
         self._weight_decay = self.settings.weight_decay if weight_decay is None else weight_decay
         try:
-            return [report for run in stacked(map(_checked_batch, batches)) for report in self._loop(*run)[0]]
+            reports = []
+            for data, takes in stacked(map(_checked_batch, batches)):
+                reports += [self.step(*data)] if takes is None else self._loop(data, takes)[0]
+            return reports
         finally:
             self._weight_decay, self._can_shorten = self.settings.weight_decay, False
 
@@ -220,7 +223,7 @@ class KfacOptimizer(Checkpointable):
         self._stepper.decay = self._decay(self._weight_decay)
         steps = range(self.steps, self.steps + count)
         rows = [self._stepper.numbers(self.settings.value("damping", step), step) for step in steps]
-        return self._stepper.velocity, self._estimator.basis, rows
+        return self._stepper.velocity, self._basis(), rows
 
     def trace_step(self, state: Any, fixed: Any, numbers: tf.Tensor, batch: tuple[Any, ...]) -> tuple[Any, Any, Any]:
         return self._stepper.trace_plain_step(state, fixed, numbers, batch)
@@ -267,6 +270,9 @@ class KfacOptimizer(Checkpointable):
                 self._probe.undo(self._probe.measure(batch, mask, 0))
             self._estimator.fit_to_blocks()
 
+    def _basis(self) -> Basis:
+        return self._stepper.with_inverses(self._estimator.basis)
+
     def _refresh(self) -> float:
         if not self._estimator.basis:
             self._stepper.set_velocity(None)  # the cold steps' velocity is in other units
@@ -288,7 +294,7 @@ class KfacOptimizer(Checkpointable):
             return self._stepper.cold_step(measured, self.steps), 0.0, math.nan
         waited = self._refresh() if refresh else 0.0
         estimator.correct(measured, self.steps + self.skipped_steps)
-        move = self._stepper.natural_step(measured, estimator.basis, self.damping, self.steps)
+        move = self._stepper.natural_step(measured, self._basis(), self.damping, self.steps)
         return move, waited, self._adapt_damping(measured, move)
 
     def _adapt_damping(self, measured: Measurement, move: Move) -> float:

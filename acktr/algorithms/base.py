@@ -82,6 +82,7 @@ class Algorithm(ABC):
         self.wait()
         schedule, undo = self.schedule, self.restore_point()
         try:
+            schedule.planned = planned_steps
             schedule.remaining = 1 - schedule.steps / planned_steps if planned_steps else 1.0
             count = int(self._replicas.total_over_workers([np.array(float(batch.counted.sum()))])[0])
             metrics, background = self._learn(batch, count, overlap)

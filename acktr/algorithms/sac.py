@@ -14,10 +14,10 @@ from acktr import kfac
 from acktr.algorithms.base import Algorithm, Background, Metrics
 from acktr.algorithms.losses import LossOutput, NormalHead
 from acktr.algorithms.optimizers import build_optimizer, fresh_share
-from acktr.compute.compiled import Compiled
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Undo, prefixed, section, together
-from acktr.compute.step_loop import StepLoop, Turn
+from acktr.compute.step_loop import StepLoop, Turn, row_of
+from acktr.compute.xla import Accelerated
 from acktr.config.settings import Settings
 from acktr.data.batch import Batch
 from acktr.data.minibatch import Minibatch
@@ -58,7 +58,7 @@ class SoftActorCritic(Algorithm):
         self._critic_variables = [variable for each in self._critics for variable in each.trainable_variables]
         self._target_weights = [tf.convert_to_tensor(variable) for variable in self._critic_variables]
         self._build_optimizers()
-        self._targets = Compiled(self._trace_targets)
+        self._targets = Accelerated(self._trace_targets)
         self._temperature = _FIRST_TEMPERATURE
 
         leaves = [part.space for part in observations.parts]
@@ -109,7 +109,10 @@ class SoftActorCritic(Algorithm):
         s, encode, steps = self.settings, self.policy.observations.encode, self._steps_together
         sample = self.replay_buffer.sample(steps * s.replay_examples, s.return_steps, rng, s.recency)
         actions, rewards = sample.actions["action"], self._reward_scaler.scale(sample.rewards)
+        planned = self.schedule.planned / s.steps_per_update
         self._target_weights, group = self._targets(
+            self._critic_steps(),
+            planned,
             self._target_weights,
             encode(sample.observations),
             actions,
@@ -121,7 +124,7 @@ class SoftActorCritic(Algorithm):
         )
         takes = np.ones((steps, 2), bool)
         takes[:, 1] = trains_actor & ((self._critic_steps() + 1 + np.arange(steps)) % s.actor_period == 0)
-        critic_reports, actor_reports = self._step_loop(group, takes)
+        critic_reports, actor_reports = self._step_loop(group, takes, planned=planned)
         for report in actor_reports:
             if not report.skipped:
                 self._adapt_temperature(float(report.aux["entropy"]) / self.policy.actions.num_continuous)
@@ -255,12 +258,12 @@ def _by_step(steps: int, tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _critic_arguments(group: Group, step: Any) -> tuple[Minibatch]:
-    return (group[0].map(lambda tensor: tf.gather(tensor, step)),)
+    return (row_of(group[0], step),)
 
 
 def _actor_arguments(group: Group, step: Any) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor]:
     minibatches, noise, temperature = group
-    return [tf.gather(tensor, step) for tensor in minibatches.inputs], tf.gather(noise, step), temperature
+    return *row_of((minibatches.inputs, noise), step), temperature
 
 
 def _check_supported(s: Settings, actions: ActionCodec, replicas: Replicas) -> None:

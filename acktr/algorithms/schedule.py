@@ -16,6 +16,7 @@ class Schedule:
     steps: int = 0  # of all workers' environments
     episodes: int = 0
     recent_returns: tuple[float, ...] = ()
+    planned: int = 0  # the steps that the schedules run over, or 0 if they stand still
     remaining: float = 1.0  # the share of the planned steps that is left
     rate_factor: float = 1.0  # what `target_kl` has made of the actor's rate
     ease: float = 1.0  # rises from 0 after cloning, so that the actor waits for the critic to learn

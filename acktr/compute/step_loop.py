@@ -13,13 +13,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from acktr.compute import xla
 from acktr.compute.batching import without_numbers
 from acktr.compute.compiled import Compiled
 from acktr.compute.state import Undo
+from acktr.compute.xla import Accelerated
 
 _FEWEST_ROUNDS = 3  # for which a loop is worth its trace
-_XLA_AFTER = 1000  # steps, by when compiling would have saved about what it costs. A count, so that a seed repeats
 _MOST_BATCHES, _MOST_BYTES = 16, 2**24  # in one stack. Larger batches gain nothing from sharing a call
 
 Rows = list[tuple[float, ...]]
@@ -52,10 +51,10 @@ class Stepping(Protocol):
 
 
 class Turn(NamedTuple):
-    """An optimiser's part in a round. Both functions run eagerly or in a graph."""
+    """An optimiser's part in a round. Both functions must be traceable."""
 
     optimizer: Stepping
-    batch: Callable[[Any, Any], tuple[Any, ...]]  # from the data and the round's number to the objective's arguments
+    batch: Callable[[Any, Any], tuple[Any, ...]]  # from the data and the round's number to the objective's tensors
     after: Callable[[], None] = lambda: None  # what follows each step
 
 
@@ -68,38 +67,42 @@ class StepLoop:
     def __init__(self, *turns: Turn) -> None:
         self._turns = turns
         self._steps = [tf.function(functools.partial(_trace_turn, turn), autograph=False) for turn in turns]
-        self._loops = {flag: Compiled(functools.partial(self._trace_loop, flag)) for flag in (False, True)}
+        self._batches = [Compiled(turn.batch) for turn in turns]
+        self._loop = Accelerated(self._trace_loop, self._traced_steps)
 
-    def __call__(self, data: Any, takes: np.ndarray, mask: Any = None) -> list[list[Any]]:
+    def __call__(self, data: Any, takes: np.ndarray, *, mask: Any = None, planned: float = 0) -> list[list[Any]]:
         """Return each optimiser's reports. `takes`, [rounds, optimisers], says who steps; a row of none ends it.
 
-        The loop is traced for each shape of `data` and `takes`.
+        The loop is traced for each shape of `data` and `takes`. `planned` are the whole run's rounds, if known.
         """
         reports: list[list[Any]] = [[] for _ in self._turns]
         end = int(takes[:, 0].sum())
         while (start := len(reports[0])) < end:
-            new = len(takes) >= _FEWEST_ROUNDS and self._together(data, takes, start, end)
+            new = len(takes) >= _FEWEST_ROUNDS and self._together(data, takes, start, end, planned)
             for own, more in zip(reports, new or self._alone(data, takes[start], start, mask), strict=True):
                 own += more
         return reports
 
     def _alone(self, data: Any, takes: np.ndarray, number: int, mask: Any) -> list[list[Any]]:
-        def step(turn: Turn) -> Any:
-            report = turn.optimizer.step(*turn.batch(data, number), mask=mask)
-            turn.after()
+        def step(index: int) -> Any:
+            report = self._turns[index].optimizer.step(*self._batch(index, data, number), mask=mask)
+            self._turns[index].after()
             return report
 
-        return [[step(turn)] if steps else [] for turn, steps in zip(self._turns, takes, strict=True)]
+        return [[step(index)] if steps else [] for index, steps in enumerate(takes)]
 
-    def _together(self, data: Any, takes: np.ndarray, start: int, stop: int) -> list[list[Any]] | None:
+    def _batch(self, index: int, data: Any, number: int) -> tuple[Any, ...]:
+        return self._batches[index](data, np.array(number, np.int32))
+
+    def _together(self, data: Any, takes: np.ndarray, start: int, stop: int, planned: float) -> list[list[Any]] | None:
         """Run the rounds from `start` until one needs the host or skips a step. Return None if the first needs it."""
         optimizers, undos = [turn.optimizer for turn in self._turns], list[Undo]()
-        for turn, column in zip(self._turns, takes.T, strict=True):
-            rounds = (start + np.flatnonzero(column[start:stop])).tolist() or [stop - 1]
-            undos.append(turn.optimizer.restore_point())
-            ahead = turn.optimizer.steps_ahead(len(rounds))
+        for index, optimizer in enumerate(optimizers):
+            rounds = (start + np.flatnonzero(takes[start:stop, index])).tolist() or [stop - 1]
+            undos.append(optimizer.restore_point())
+            ahead = optimizer.steps_ahead(len(rounds))
             if not ahead and len(optimizers) > 1:  # else `step` does as well, and spares a forward pass
-                ahead = turn.optimizer.prepare(turn.batch(data, rounds[0]), len(rounds))
+                ahead = optimizer.prepare(self._batch(index, data, rounds[0]), len(rounds))
             if not ahead:
                 for undo in undos:
                     undo()
@@ -109,8 +112,8 @@ class StepLoop:
         counts = takes[start:stop].sum(0).tolist()
         begun = [each.begin_steps(max(count, 1)) for each, count in zip(optimizers, counts, strict=True)]
         tables = [(state, fixed, _table(rows, len(takes), state)) for state, fixed, rows in begun]
-        loop = self._loops[optimizers[0].steps >= _XLA_AFTER and not tf.config.functions_run_eagerly()]
-        stopped, results = loop(data, takes, np.array([start, stop], np.int32), tables)
+        span = np.array([start, stop], np.int32)
+        stopped, results = self._loop(optimizers[0].steps, planned, data, takes, span, tables)
         reports = []
         for index, (state, outcomes, aux) in enumerate(results):
             count = int(takes[start : int(stopped), index].sum())
@@ -120,71 +123,61 @@ class StepLoop:
             reports.append(optimizers[index].end_steps(state, begun[index][2][:count], outcomes, aux[:count]))
         return reports
 
-    def _trace_loop(self, compiles: bool, data: Any, takes: tf.Tensor, span: tf.Tensor, begun: Any) -> Any:
-        size = takes.shape[0]
-        steps = [
+    def _traced_steps(self, data: Any, takes: tf.Tensor, span: tf.Tensor, tables: Any) -> list[Any]:
+        return [
             step.get_concrete_function(state, fixed, table[0], turn.batch(data, span[0]))
-            for step, turn, (state, fixed, table) in zip(self._steps, self._turns, begun, strict=True)
+            for step, turn, (state, fixed, table) in zip(self._steps, self._turns, tables, strict=True)
         ]
+
+    def _trace_loop(self, data: Any, takes: tf.Tensor, span: tf.Tensor, tables: Any) -> Any:
+        """Return the round that it stopped before, and each optimiser's state, outcomes and aux for each step."""
+        size, steps = takes.shape[0], self._traced_steps(data, takes, span, tables)
         records = [step.structured_outputs[1:] for step in steps]  # the structure of an outcome and an aux
 
-        def loop(data: Any, takes: tf.Tensor, span: tf.Tensor, begun: Any) -> Any:
-            def take(index: int, number: tf.Tensor, state: Any, count: tf.Tensor, arrays: Any) -> Any:
-                _, fixed, table = begun[index]
-                batch = self._turns[index].batch(data, number)
-                state, *record = steps[index](state, fixed, tf.gather(table, count), batch)
-                written = [array.write(count, x) for array, x in zip(arrays, _tensors(record), strict=True)]
-                return record[0][0] > 0, (state, count + 1, written)
+        def take(index: int, number: tf.Tensor, state: Any, count: tf.Tensor, arrays: Any) -> Any:
+            _, fixed, table = tables[index]
+            batch = self._turns[index].batch(data, number)
+            state, *record = steps[index](state, fixed, tf.gather(table, count), batch)
+            written = [array.write(count, x) for array, x in zip(arrays, _tensors(record), strict=True)]
+            return record[0][0] > 0, (state, count + 1, written)
 
-            def one_round(number: tf.Tensor, _: tf.Tensor, carried: Any) -> Any:
-                results = [take(0, number, *carried[0])]
-                for index, own in enumerate(carried[1:], 1):
-                    taken, passed = functools.partial(take, index, number, *own), functools.partial(_passed, own)
-                    results.append(tf.cond(tf.gather(takes[:, index], number), taken, passed))
-                return number + 1, tf.reduce_all([finite for finite, _ in results]), [own for _, own in results]
+        def one_round(number: tf.Tensor, _: tf.Tensor, carried: Any) -> Any:
+            results = [take(0, number, *carried[0])]
+            for index, own in enumerate(carried[1:], 1):
+                taken, passed = functools.partial(take, index, number, *own), functools.partial(_passed, own)
+                results.append(tf.cond(tf.gather(takes[:, index], number), taken, passed))
+            return number + 1, tf.reduce_all([finite for finite, _ in results]), [own for _, own in results]
 
-            carried = [
-                (state, tf.constant(0), [_array_like(x, size) for x in _tensors(record)])
-                for (state, _, _), record in zip(begun, records, strict=True)
-            ]
-            stopped, _, carried = tf.while_loop(
-                lambda number, finite, _: finite & (number < span[1]),
-                one_round,
-                (span[0], tf.constant(True), carried),
-                parallel_iterations=1,
-            )
-            return stopped, [(state, [array.stack() for array in arrays]) for state, _, arrays in carried]
-
-        if compiles and (device := xla.device_for(steps)):
-            with tf.device(device):
-                stopped, ends = tf.function(loop, autograph=False, jit_compile=True)(data, takes, span, begun)
-        else:
-            stopped, ends = loop(data, takes, span, begun)
-        return stopped, [
-            (state, outcomes, [_filled(aux, [stack[row] for stack in stacks]) for row in range(size)])
-            for (state, (outcomes, *stacks)), (_, aux) in zip(ends, records, strict=True)
+        carried = [
+            (state, tf.constant(0), [_array_like(tensor, size) for tensor in _tensors(record)])
+            for (state, _, _), record in zip(tables, records, strict=True)
         ]
+        first = span[0], tf.constant(True), carried
+        stopped, _, carried = tf.while_loop(lambda n, finite, _: finite & (n < span[1]), one_round, first, parallel_iterations=1)
+        results = []
+        for (state, _, (outcomes, *arrays)), (_, aux) in zip(carried, records, strict=True):
+            rows = [tf.unstack(array.stack(), size) for array in arrays]
+            results.append((state, outcomes.stack(), [_filled(aux, [x[row] for x in rows]) for row in range(size)]))
+        return stopped, results
 
 
-def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yield runs of batches of one shape as a loop's data, for `row_of`, and its `takes`. The last batch pads a run.
+def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray | None]]:
+    """Yield runs of batches of one shape, stacked and padded to one length, with their `takes`.
 
-    A batch that cannot share a call, as it is large or holds more than arrays, is a list of one.
+    A batch that cannot share a call, as it is large or holds more than arrays, comes as it is and with None.
     """
     for (size_in_bytes, *_), alike in itertools.groupby(map(without_numbers, batches), _layout):
         size = min(_MOST_BATCHES, _MOST_BYTES // max(size_in_bytes, 1))
         while run := list(itertools.islice(alike, size if size >= _FEWEST_ROUNDS else 1)):
             if len(run) < _FEWEST_ROUNDS:
-                yield from (([batch], np.ones((1, 1), bool)) for batch in run)
+                yield from ((batch, None) for batch in run)
             else:
                 padded = run + run[-1:] * (size - len(run))
-                yield (tf.nest.map_structure(_stack, *padded),), np.arange(size)[:, None] < len(run)
+                yield tf.nest.map_structure(_stack, *padded), np.arange(size)[:, None] < len(run)
 
 
-def row_of(data: Any, number: Any) -> Any:
-    if isinstance(data, list):
-        return data[0]
-    return tf.nest.map_structure(lambda leaf: None if leaf is None else tf.gather(leaf, number), data[0])
+def row_of(stack: Any, number: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else tf.gather(leaf, number), stack)
 
 
 def _layout(batch: Any) -> tuple[Any, ...]:

@@ -4,8 +4,16 @@ On a CPU that is dense layers alone, since its convolutions there are several ti
 it would ignore assertions, clamp a wrong index and draw other random numbers, so ops for those are not listed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import tensorflow as tf
+
+from acktr.compute.compiled import Compiled
+
+# Compiling takes seconds, and saves under a millisecond a gradient step. These are counts, so that a seed repeats.
+_REPAID_AFTER = 5000  # gradient steps
+_TRIAL = 1000  # the same, where the plan has that many. Many a run with a long plan is stopped at once
 
 _DENSE_OPS = """
     Abs AddN AddV2 All Any ArgMax AssignAddVariableOp AssignSubVariableOp AssignVariableOp BiasAdd BiasAddGrad
@@ -24,17 +32,49 @@ _ACCELERATOR_OPS = """
 """
 
 
-def device_for(functions: Sequence[Any]) -> str | None:
-    """Return the one device of the concrete functions' variables if they suit XLA there, and otherwise None."""
-    devices = {variable.device for function in functions for variable in function.variables}
-    if len(devices) != 1:
-        return None
-    (device,) = devices
+class Accelerated:
+    """A `Compiled` function that changes to XLA once a run is long enough, if its graph suits that.
+
+    `parts` takes the function's arguments, and returns the concrete functions to judge. By default that is all of it.
+    """
+
+    def __init__(self, function: Callable[..., Any], parts: Callable[..., Sequence[Any]] | None = None) -> None:
+        self._function, self._parts = function, parts
+        self._plain, self._compiled = Compiled(function), Compiled(self._trace)
+        self._suits = True  # until it is found not to
+
+    def __call__(self, steps: int, planned: float, *arguments: Any) -> Any:
+        """`steps` are the gradient steps taken so far, and `planned` those of the whole run, if known."""
+        is_long = steps >= (_TRIAL if planned >= _REPAID_AFTER else _REPAID_AFTER)
+        if is_long and self._suits and not tf.config.functions_run_eagerly():
+            try:
+                return self._compiled(*arguments)
+            except (_UnsuitedError, tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                self._suits = False  # XLA refuses, say, a shape that depends on the data. Nothing has run yet
+        return self._plain(*arguments)
+
+    def _trace(self, *arguments: Any) -> Any:
+        function: Any = self._function
+        if self._parts is None:
+            function = tf.function(function, autograph=False).get_concrete_function(*arguments)
+        with tf.device(_device_for(self._parts(*arguments) if self._parts else [function])):
+            return tf.function(lambda *given: function(*given), autograph=False, jit_compile=True)(*arguments)
+
+
+class _UnsuitedError(Exception):
+    pass
+
+
+def _device_for(functions: Sequence[Any]) -> str:
+    """Return the one device of the functions' variables."""
+    device, *others = {variable.device for function in functions for variable in function.variables}
     suited = set((_DENSE_OPS if "CPU" in device else _DENSE_OPS + _ACCELERATOR_OPS).split())
-    return device if all(op_types(function) <= suited for function in functions) else None
+    if others or not all(_op_types(function) <= suited for function in functions):
+        raise _UnsuitedError
+    return device
 
 
-def op_types(function: Any) -> set[str]:
+def _op_types(function: Any) -> set[str]:
     """Return those of a concrete function's graph, and of the functions that it calls."""
     graph = function.graph.as_graph_def()
     nested = {each.signature.name: each.node_def for each in graph.library.function}

@@ -54,6 +54,8 @@ class Stepper:
         self._plain = Compiled(self._measure_and_apply)
         self._numbers: tuple[Any, Any] = (None, None)  # the last step's, and their tensor
         self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
+        self._invert = Compiled(self._trace_inverses)
+        self._inverted: tuple[Basis, Basis] = ({}, {})  # the last basis, and the same with inverses
         self._shorten = Compiled(self._move_back)
         self._start: Vector = []  # the weights before the last step
         self._moved_along_velocity = True
@@ -85,6 +87,20 @@ class Stepper:
     def _assign(self, values: Vector) -> None:
         for weight, value, constraint in zip(self._weights, values, self._constraints, strict=True):
             weight.assign(value if constraint is None else constraint(value))
+
+    def with_inverses(self, basis: Basis) -> Basis:
+        """Add the damped factors' inverses, which halve the work of solving, if they will hold until the next refresh."""
+        settings = self._settings
+        if not self._factored or callable(settings.damping) or settings.adapt_damping:
+            return basis
+        if basis is not self._inverted[0]:
+            with tf.device(self._device):
+                self._inverted = basis, {**basis, **self._invert(basis)}
+        return self._inverted[1]
+
+    def _trace_inverses(self, basis: Basis) -> Basis:
+        damping = tf.constant(self._settings.damping, self._dtype)
+        return {name: x for block in self._probe.blocks for name, x in block.inverses(basis, damping).items()}
 
     def cold_step(self, measurement: Measurement, step: int) -> Move:
         settings = self._settings

@@ -72,8 +72,28 @@ class Block:
         self, vectors: Sequence[tf.Tensor], basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool
     ) -> list[tf.Tensor]:
         """Return the damped block's inverse times the vectors, one for each variable."""
+        if self._inverse_name(0) in basis:
+            inputs, outputs = basis[self._inverse_name(0)], basis[self._inverse_name(1)]
+            return self.unstack(inputs @ self.stack(vectors) @ outputs, vectors)
         stacked = self.rotate(self.stack(vectors), basis) / self.damped_values(basis, damping, factored)
         return self.unstack(self.rotate(stacked, basis, back=True), vectors)
+
+    def inverses(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Under factored damping, return two full factors' inverses for `solve`.
+
+        Where their product would fall below the floor, each factor's least eigenvalues are raised alike.
+        """
+        if len(self.factors) != 2 or any(factor.diagonal for factor in self.factors):
+            return {}
+        spectra, inverses = self._spectra(basis, damping, True), {}
+        rise = tf.sqrt(_floor(spectra) / math.prod(tf.reduce_min(values) for values in spectra))
+        for axis, (factor, values) in enumerate(zip(self.factors, spectra, strict=True)):
+            vectors, values = basis[f"{factor.name}.vectors"], tf.maximum(values, rise * tf.reduce_min(values))
+            inverses[self._inverse_name(axis)] = tf.matmul(vectors / values[..., None, :], vectors, transpose_b=True)
+        return inverses
+
+    def _inverse_name(self, axis: int) -> str:
+        return f"{self.variables[0]}.inverse{axis}"
 
     def squared_norm(
         self, vectors: Sequence[tf.Tensor], basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool
@@ -84,22 +104,24 @@ class Block:
 
     def damped_values(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool) -> tf.Tensor:
         """Return the damped block's eigenvalues, in the shape of the stacked variables."""
-        *inputs, outputs = (basis[f"{factor.name}.values"] for factor in self.factors)
         if self.corrected in basis:
+            *inputs, outputs = (basis[f"{factor.name}.values"] for factor in self.factors)
             values = tf.reshape(basis[self.corrected], self.shape)
             if self.output_damping:
                 values += _outer_product([*inputs, self.output_damping * tf.ones_like(outputs)])
             return tf.maximum(values + damping, np.finfo(values.dtype.as_numpy_dtype).eps * tf.reduce_max(values))
-        spectra = [*inputs, outputs + self.output_damping if self.output_damping else outputs]
-        if factored:
-            spectra = [values + share for values, share in zip(spectra, damping_shares(spectra, damping), strict=True)]
+        spectra = self._spectra(basis, damping, factored)
         product = _outer_product(spectra)
         damped = product if factored else product + damping
-        if all(factor.diagonal for factor in self.factors):
-            return damped
-        # Below this, an eigenvalue is rounding error, and dividing by it would only magnify noise.
-        floor = np.finfo(damped.dtype.as_numpy_dtype).eps * math.prod(tf.reduce_max(values) for values in spectra)
-        return tf.maximum(damped, floor)
+        return damped if all(factor.diagonal for factor in self.factors) else tf.maximum(damped, _floor(spectra))
+
+    def _spectra(self, basis: Mapping[str, tf.Tensor], damping: tf.Tensor, factored: bool) -> list[tf.Tensor]:
+        """Return each factor's eigenvalues, with whatever damping is its own."""
+        *inputs, outputs = (basis[f"{factor.name}.values"] for factor in self.factors)
+        spectra = [*inputs, outputs + self.output_damping if self.output_damping else outputs]
+        if not factored:
+            return spectra
+        return [values + share for values, share in zip(spectra, damping_shares(spectra, damping), strict=True)]
 
     def rotate(self, stacked: tf.Tensor, basis: Mapping[str, tf.Tensor], back: bool = False) -> tf.Tensor:
         """Turn each axis into its factor's eigenbasis, or back."""
@@ -131,6 +153,11 @@ class Block:
         if self.swapped:
             parts[0] = tf.linalg.matrix_transpose(tf.reshape(parts[0], [-1, *self.swapped[::-1]]))
         return [tf.reshape(part, vector.shape) for part, vector in zip(parts, like, strict=True)]
+
+
+def _floor(spectra: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Below this, an eigenvalue of the product is rounding error, and dividing by it would only magnify noise."""
+    return np.finfo(spectra[0].dtype.as_numpy_dtype).eps * math.prod(tf.reduce_max(values) for values in spectra)
 
 
 def _outer_product(spectra: Sequence[tf.Tensor]) -> tf.Tensor:
