@@ -1,5 +1,6 @@
 """Training a Keras model with K-FAC through `fit`."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,8 @@ from acktr.keras_losses import WatchedLosses
 from acktr.keras_optimizer import KerasKfac, deserialized, serialized
 
 _COMPILED = ("compiled", "loss", "optimizer", "_compile_loss", "_compile_metrics", "_loss_tracker")
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+_STEPS_TOGETHER = 16
 _STATE = "kfac_state"  # the optimiser's group in a weights file, which a plain model passes over
 
 
@@ -34,6 +37,8 @@ class KfacModel(keras.Model):
 
     train_function: Any
     _distribute_strategy: Any
+    _executions = 1  # of Keras's, that one call of `train_function` serves
+    _taken_ahead: tuple[Any, list[dict[str, Any]]] = (None, [])  # an iterator, and the logs for its next executions
 
     def __init__(
         self,
@@ -203,23 +208,48 @@ class KfacModel(keras.Model):
         self.optimizer.follow_freezing()
 
         def train(iterator: Any) -> dict[str, Any]:
-            logs = [self.train_step(data) for data in itertools.islice(iterator, self.steps_per_execution)]
-            if not logs:
-                raise StopIteration
-            return logs[-1]
+            if self._taken_ahead[0] is not iterator or not self._taken_ahead[1]:
+                data = list(itertools.islice(iterator, self.steps_per_execution * self._executions))
+                if not data:
+                    raise StopIteration
+                has_own_step = _overrides(self, "train_step", KfacModel)
+                logs = [self.train_step(each) for each in data][-1] if has_own_step else self._train_steps(data)
+                self.__dict__["_taken_ahead"] = iterator, [logs] * math.ceil(len(data) / self.steps_per_execution)
+            return self._taken_ahead[1].pop()
 
         self.train_function = train
 
+    def fit(self, *arguments: Any, **options: Any) -> Any:
+        """As in Keras. Where no callback looks at single batches, several gradient steps share a call."""
+        given = inspect.signature(super().fit).bind(*arguments, **options).arguments
+        callbacks = keras.tree.flatten(given.get("callbacks") or [])
+        is_watched = any(
+            _overrides(each, hook, keras.callbacks.Callback) for each in callbacks for hook in _BATCH_HOOKS
+        )
+        has_own_step = _overrides(self, "train_step", KfacModel)
+        # With `steps_per_epoch`, the data do not end where the epoch does.
+        if not (is_watched or has_own_step or given.get("steps_per_epoch") or self.steps_per_execution > 1):
+            self._executions = _STEPS_TOGETHER
+        try:
+            return super().fit(*arguments, **options)
+        finally:
+            self.__dict__.update(_executions=1, _taken_ahead=(None, []))
+
     def train_step(self, data: Any) -> dict[str, Any]:
         """Take one step. Unlike Keras's, it is called from Python, with all replicas' data."""
-        batch, size = self._whole_or_spread(keras.utils.unpack_x_y_sample_weight(data))
+        return self._train_steps([data])
+
+    def _train_steps(self, data: list[Any]) -> dict[str, Any]:
+        """Return the logs after the last."""
+        batches = [self._whole_or_spread(keras.utils.unpack_x_y_sample_weight(each)) for each in data]
         if not self.model.built:
-            self(batch[0])
-        report = self.optimizer.step(*batch, size)
-        if report.skipped:  # which took back the metrics too, and TerminateOnNaN reads them
-            self._loss_tracker.update_state(report.loss, sample_weight=size)
+            self(batches[0][0][0])
+        reports = self.optimizer.step_many([(*batch, size) for batch, size in batches])
+        for report, (_, size) in zip(reports, batches, strict=True):
+            if report.skipped:  # which took back the metrics too, and TerminateOnNaN reads them
+                self._loss_tracker.update_state(report.loss, sample_weight=size)
         results = self._results()  # of all pieces and replicas
-        return {name: results.get(name, value) for name, value in report.aux.items()}
+        return {name: results.get(name, value) for name, value in reports[-1].aux.items()}
 
     def _whole_or_spread(self, batch: Any) -> tuple[Any, float]:
         """Return the batch, with something for every replica, and its number of examples."""
@@ -317,10 +347,8 @@ def _at_once(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
         return create(**options)
 
 
-def _overrides(model: keras.Model, method: str) -> bool:
-    return hasattr(model, method) and getattr(getattr(model, method), "__func__", None) is not getattr(
-        keras.Model, method
-    )
+def _overrides(owner: Any, method: str, base: type = keras.Model) -> bool:
+    return hasattr(owner, method) and getattr(getattr(owner, method), "__func__", None) is not getattr(base, method)
 
 
 @contextmanager

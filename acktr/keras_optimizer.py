@@ -28,6 +28,7 @@ class KerasKfac(keras.optimizers.Optimizer):
     """Holds the learning rate, weight decay, moving averages and loss scale, and steps a `KfacOptimizer` with them."""
 
     _problem: Any = None  # returns the objective and the model, once there is one
+    _counted: int | None = None  # inside `step_many`, the steps of K-FAC that `iterations` has counted
     piece_bytes = math.inf  # the largest array in which the state may be saved
 
     def __init__(self, name: str = "kfac", **keywords: Any) -> None:
@@ -95,16 +96,23 @@ class KerasKfac(keras.optimizers.Optimizer):
                 average.assign(variable)
 
     def step(self, *batch: Any) -> kfac.StepReport:
-        optimizer = self.kfac or self._start()
-        self.build(list(optimizer.variables))
-        decay = float(self.weight_decay or 0)
-        rates = [0.0 if self._is_excluded_from_weight_decay(v) else decay for v in optimizer.variables] if decay else 0
-        report = optimizer.step(*batch, weight_decay=rates)
+        report = self._started().step(*batch, weight_decay=self._decays())
         if not report.skipped:
             self._count()
         if self._scaling:
             self._adapt_scale(report.skipped)
         return report
+
+    def step_many(self, batches: Sequence[tuple[Any, ...]]) -> list[kfac.StepReport]:
+        if len(batches) == 1 or self.use_ema or self._scaling:  # which follow each step, on the host
+            return [self.step(*batch) for batch in batches]
+        optimizer = self._started()
+        self._counted = optimizer.steps
+        try:
+            return optimizer.step_many(batches, weight_decay=self._decays())
+        finally:
+            self._iterations.assign_add(optimizer.steps - self._counted)
+            self._counted = None
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         raise InputError(
@@ -168,6 +176,20 @@ class KerasKfac(keras.optimizers.Optimizer):
     def _averages(self) -> list[keras.Variable]:
         return getattr(self, "_model_variables_moving_average", [])
 
+    def _started(self) -> kfac.KfacOptimizer:
+        optimizer = self.kfac or self._start()
+        self.build(list(optimizer.variables))
+        return optimizer
+
+    def _decays(self) -> list[float] | float:
+        decay = float(self.weight_decay or 0)
+        return [0.0 if self._is_excluded_from_weight_decay(v) else decay for v in self.kfac.variables] if decay else 0
+
+    def _rate_after(self, steps: int) -> Any:
+        if self._counted is None or isinstance(self._learning_rate, keras.Variable):
+            return keras.ops.convert_to_numpy(self.learning_rate)
+        return keras.ops.convert_to_numpy(self._learning_rate(self._iterations + (steps - self._counted)))
+
     def _start(self) -> kfac.KfacOptimizer:
         objective, model = self._problem()
         variables = model.trainable_variables
@@ -181,7 +203,7 @@ class KerasKfac(keras.optimizers.Optimizer):
             self._scaling["scale"].value if self._scaling else None
         )
         if not self.settings.solves_step:
-            settings["learning_rate"] = lambda _: keras.ops.convert_to_numpy(self.learning_rate)
+            settings["learning_rate"] = self._rate_after
         with model.distribute_strategy.scope():
             self.kfac = kfac.KfacOptimizer(objective, variables, **settings)
         return self.kfac

@@ -310,7 +310,9 @@ class KfacOptimizer(Checkpointable):
 
 def _check_eager() -> None:
     if not tf.executing_eagerly():
-        raise RuntimeError("KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function.")
+        raise RuntimeError(
+            "KfacOptimizer.step compiles itself and hands work to a thread. Call it outside tf.function."
+        )
 
 
 def _checked_batch(batch: Any) -> tuple[Any, ...]:

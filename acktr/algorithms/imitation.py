@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from acktr import kfac
 from acktr.algorithms.losses import LossOutput, policy_gradient_loss
+from acktr.compute.step_loop import StepLoop, Turn, row_of
 from acktr.data.minibatch import Minibatch
 from acktr.envs.spaces import first_not_finite
 from acktr.errors import InputError, RunError
@@ -15,6 +16,7 @@ from acktr.policies.actor_critic import ActorCritic
 from acktr.policies.distributions import squashed_parameters
 
 _EXAMPLES = {"images": 64, "vectors": 512}  # in each step
+_STEPS_TOGETHER = 8
 _ENTROPY_COEF = 0.02  # keeps the clone from becoming too sure to explore
 _LEAST_LOG_STD = -2.5  # likewise
 _SETTLED_COUNT = 1e9  # as many steps as the demonstrations' statistics count for, so that training hardly moves them
@@ -37,18 +39,22 @@ def imitate(policy: ActorCritic, observations: Any, actions: Any, masks: Any, st
         momentum=0.5,
         damping=0.01,
         cold_steps=0,
-        stats_period=2,
-        refresh_period=lambda step: min(2 + step // 8, 50 if policy.observations.images else 10),
+        stats_period=4,
+        refresh_period=lambda step: 4 * min(1 + step // 32, 12 if policy.observations.images else 2),
         async_refresh=False,
         seed=seed % 2**31,
     )
-    for _ in range(steps):
-        optimizer.step(minibatch.map(operator.itemgetter(rng.choice(count, size, False))))
-        network.constrain()
+
+    def after_step() -> None:
         if policy.is_squashed:  # as replay will, which would otherwise bend the clone at its first step
             network.renormalize()
         if network.log_std is not None:
             network.log_std.assign(tf.maximum(network.log_std, _LEAST_LOG_STD))
+
+    loop = StepLoop(Turn(optimizer, lambda stack, step: (row_of(stack, step),), after_step))
+    for first in range(0, steps, _STEPS_TOGETHER):
+        rows = np.array([rng.choice(count, size, False) for _ in range(_STEPS_TOGETHER)])
+        loop(minibatch.map(operator.itemgetter(rows)), first + np.arange(_STEPS_TOGETHER)[:, None] < steps)
     if optimizer.skipped_steps > steps // 2:
         raise RunError("Cloning cannot step: its loss is not finite. Nothing was changed.")
 

@@ -15,6 +15,7 @@ from acktr.algorithms.step_scale import RecentBatches, StepScale
 from acktr.algorithms.trust_region import TrustRegion
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Undo, remember, together
+from acktr.compute.step_loop import StepLoop, Turn
 from acktr.config.settings import Settings
 from acktr.data.batch import Batch, Rollout
 from acktr.data.minibatch import Minibatch
@@ -52,6 +53,7 @@ class OnPolicyActorCritic(Algorithm):
         }
         if self._critic:
             self.optimizers["critic"] = self._critic_optimizer(self._critic, critic_kind)
+            self._critic_loop = StepLoop(Turn(self.optimizers["critic"], lambda minibatch, _: (minibatch,)))
 
         # A strategy's exchanges must come in one order on every worker, and so from one thread.
         has_thread = replicas.strategy is None and self.policy.is_on_cpu
@@ -172,7 +174,6 @@ class OnPolicyActorCritic(Algorithm):
 
         def step(minibatch: Minibatch) -> tuple[StepReport, float, float]:
             report = optimizer.step(minibatch, *coefficients, mask=mask)
-            self._actor.constrain()
             if s.optimizer == "kfac" and s.kl_limit:
                 limit = s.kl_limit * s.max_kl * schedule.remaining**s.max_kl_decay
                 return report, *region.enforce(limit, functools.partial(self._shorten, self._actor))
@@ -208,22 +209,21 @@ class OnPolicyActorCritic(Algorithm):
         return output.penalized(decay + self._critic.penalties())
 
     def _train_critic(self, minibatch: Minibatch, mask: np.ndarray | None, steady: bool) -> list[StepReport]:
-        critic, scale, reports = self.policy.networks[1], self._step_scales.get("critic"), list[StepReport]()
-        if self.settings.critic_steps > 1:
-            minibatch = minibatch.map(tf.constant)  # once, instead of at each step
-
-        def step() -> float:
-            reports.append(self.optimizers["critic"].step(minibatch, mask=mask))
-            critic.constrain()
-            return reports[-1].clip
-
-        for _ in range(self.settings.critic_steps):
-            clip = step()
-            further, last_share = scale.plan(1 / clip, steady) if scale and clip else (0, 1.0)
-            for _ in range(further):
-                step()
-            if last_share < 1:
-                self._shorten(critic, last_share)
+        s, scale, reports = self.settings, self._step_scales.get("critic"), list[StepReport]()
+        minibatch = minibatch.map(tf.constant)  # once, instead of at each step
+        if scale is None or scale.is_plain(steady):
+            planned = self.schedule.planned / s.batch_size * s.critic_steps
+            (reports,) = self._critic_loop(minibatch, np.ones((s.critic_steps, 1), bool), mask=mask, planned=planned)
+            for report in reports:
+                if scale and report.clip:
+                    scale.plan(1 / report.clip, steady)
+        else:
+            for _ in range(s.critic_steps):
+                reports.append(self.optimizers["critic"].step(minibatch, mask=mask))
+                further, last_share = scale.plan(1 / reports[-1].clip, steady) if reports[-1].clip else (0, 1.0)
+                reports += [self.optimizers["critic"].step(minibatch, mask=mask) for _ in range(further)]
+                if last_share < 1:
+                    self._shorten(self.policy.networks[1], last_share)
         self.policy.sync_network(1)
         return reports
 
@@ -231,7 +231,6 @@ class OnPolicyActorCritic(Algorithm):
         optimizer = self.optimizers[network.name]
         assert isinstance(optimizer, KfacOptimizer)
         optimizer.shorten(share)
-        network.constrain()
 
     # The critic's values
 

@@ -105,7 +105,7 @@ class SoftActorCritic(Algorithm):
         self._metrics = _metrics(actor_reports, critic_reports, fresh_share(s))
 
     def _gradient_steps(self, rng: np.random.Generator, trains_actor: bool) -> list[list[kfac.StepReport]]:
-        """Take a group of the critic's steps, with one of the actor after every `actor_period`. Return their reports."""
+        """Take a group of the critic's steps, and the actor's after every `actor_period`. Return their reports."""
         s, encode, steps = self.settings, self.policy.observations.encode, self._steps_together
         sample = self.replay_buffer.sample(steps * s.replay_examples, s.return_steps, rng, s.recency)
         actions, rewards = sample.actions["action"], self._reward_scaler.scale(sample.rewards)

@@ -15,6 +15,7 @@ _MEMORY_GROWTH = 0.25  # with each batch. A fixed memory would forget any event 
 _STEADY_SPREAD = 2.5  # the largest of steady batches' deviations over the smallest, in one dimension
 _USUAL_RISE = 2  # a size counts as usual up to this many times the usual size
 _LEAST_STEP = 0.1  # of a plain step. Less is not worth a further gradient step
+_NEGLIGIBLE = 0.01  # of the usual size, for an excess
 
 
 class RecentBatches(NamedTuple):
@@ -67,6 +68,10 @@ class StepScale:
         while owed > 1 + _LEAST_STEP:
             further, owed = further + 1, owed - 1
         return further, min(owed, 1.0)
+
+    def is_plain(self, steady: bool) -> bool:
+        """Whether each of the next gradients is worth one plain step, whatever its size."""
+        return steady and self._excess <= _NEGLIGIBLE * self._usual
 
     def _worth(self, size: float, steady: bool) -> float:
         if not 0 < size < math.inf:

@@ -153,7 +153,9 @@ class StepLoop:
             for (state, _, _), record in zip(tables, records, strict=True)
         ]
         first = span[0], tf.constant(True), carried
-        stopped, _, carried = tf.while_loop(lambda n, finite, _: finite & (n < span[1]), one_round, first, parallel_iterations=1)
+        stopped, _, carried = tf.while_loop(
+            lambda n, finite, _: finite & (n < span[1]), one_round, first, parallel_iterations=1
+        )
         results = []
         for (state, _, (outcomes, *arrays)), (_, aux) in zip(carried, records, strict=True):
             rows = [tf.unstack(array.stack(), size) for array in arrays]

@@ -89,7 +89,7 @@ class Stepper:
             weight.assign(value if constraint is None else constraint(value))
 
     def with_inverses(self, basis: Basis) -> Basis:
-        """Add the damped factors' inverses, which halve the work of solving, if they will hold until the next refresh."""
+        """Add the damped factors' inverses, which halve the work of solving, if they hold until the next refresh."""
         settings = self._settings
         if not self._factored or callable(settings.damping) or settings.adapt_damping:
             return basis
