@@ -27,7 +27,7 @@ docs: $(VENV)/installed
 bench: $(VENV)/installed-envpool $(PEERS)/installed
 	$(BIN)/python -m scripts.bench_speed --peer-python $(PEERS)/bin/python
 
-# PyTorch stays out of our own environment.
+# PyTorch and JAX stay out of our own environment.
 $(PEERS)/installed: scripts/peer-requirements.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install -q -r $<

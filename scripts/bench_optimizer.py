@@ -1,28 +1,37 @@
 """K-FAC against Keras's AdamW and Muon: the steps and seconds to the best held-out loss that tuned AdamW reaches.
 
-Each optimiser gets the same number of tries on one seed, and its best settings then run on three others.
+Each optimiser gets the same number of tries on one seed, and its best settings then run on three others. The searches
+take most of the time, so what they found is kept in docs/results/optimizer.toml, and `--tune` runs them again.
 """
 
 import argparse
-import functools
 import itertools
 import math
+import tomllib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 
 from acktr.cli.startup import load_tensorflow
 
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
-TASK_NAMES = ("autoencoder", "resnet", "transformer", "lstm")
+TRIES = {"autoencoder": 16, "resnet": 8, "transformer": 8, "lstm": 11}  # until no rival's best is at its tries' edge
+TUNED = Path(__file__).parents[1] / "docs" / "results" / "optimizer.toml"
 # For each setting, where its grid is centred, and the ratio of neighbouring values.
 GRIDS = {
     "adamw": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
     "muon": {"learning_rate": (0.01, 2.5), "weight_decay": (0.05, 5)},
-    "kfac": {"damping": (0.01, 3), "norm_constraint": (0.001, 2.5), "output_damping": (0.01, 3)},
+    "kfac": {
+        "damping": (0.01, 3),
+        "norm_constraint": (0.001, 2.5),
+        "weight_decay": (0.01, 3),
+        "output_damping": (0.01, 3),
+    },
 }
-OUTPUT_DAMPED = (-2, 1, 2)  # a point of K-FAC's grid, whose centre is its defaults
+OUTPUT_DAMPED = (-2, 1, 1, 2)  # a point of K-FAC's grid, whose centre is its defaults
 ONLY_A_RATE = {"learning_rate": 0.1}  # which K-FAC's tries have too
 Point = tuple[int, ...]
 Rank = tuple[float, float]
@@ -31,10 +40,11 @@ Rank = tuple[float, float]
 def settings_at(name: str, point: Point) -> dict[str, float]:
     pairs = zip(GRIDS[name].items(), point, strict=True)
     chosen = {key: centre * ratio**index for (key, (centre, ratio)), index in pairs}
-    if name == "kfac":  # all are in the units of the loss, so the first axis scales all. The third begins at "off".
+    if name == "kfac":  # the first axis scales all that is in the units of the loss. The last two begin at "off".
         scale = chosen["damping"] / GRIDS[name]["damping"][0]
         chosen["norm_constraint"] *= scale
-        chosen["output_damping"] *= scale * bool(point[2])
+        chosen["weight_decay"] *= bool(point[2])
+        chosen["output_damping"] *= scale * bool(point[3])
     return ONLY_A_RATE | {key: float(f"{value:.2g}") for key, value in chosen.items()}
 
 
@@ -49,13 +59,6 @@ class Search:
         self.best: Point = (0,) * len(GRIDS[name])
         self._starts = [*starts, self.best]
 
-    @property
-    def is_at_edge(self) -> bool:
-        """A setting that is off has no lower value to try."""
-        values = map(settings_at(self._name, self.best).get, GRIDS[self._name])
-        axes = zip(self.best, zip(*self.ranks, strict=True), values, strict=True)
-        return any(index == max(tried) or (index == min(tried) and value) for index, tried, value in axes)
-
     def try_another(self) -> None:
         size = len(self.best)
         moves = [sign * axis for axis in np.eye(size, dtype=int) for sign in (-1, 1)]
@@ -68,39 +71,21 @@ class Search:
         print(f"  tried {self._name} {settings}: {self.ranks[point]}", flush=True)
 
 
-def tuned(task: Any, tries: int) -> dict[str, dict[str, float]]:
-    """AdamW is ranked by its lowest loss, and the others by their steps to that, and then by theirs.
-
-    While any best setting lies at the edge of its grid, all get another try.
-    """
+def tuned(name: str, task: Any, tries: int, adamw: dict[str, float] | None) -> dict[str, float]:
+    """AdamW is ranked by its lowest loss, and the others by their steps to that, and then by theirs."""
     from common.optimizer_race import race
 
-    lowest = []
-
-    def rank_adam(settings: dict[str, float], _: float) -> Rank:
-        lowest.append(race(task, "adamw", settings, TUNING_SEED, task.steps).lowest)
-        return 0, lowest[-1]
-
-    def rank(name: str, settings: dict[str, float], fewest: float) -> Rank:
+    def rank(settings: dict[str, float], fewest: float) -> Rank:
         curve = race(task, name, settings, TUNING_SEED, int(min(fewest, task.steps)), target)
         return curve.reaching(target)[0], curve.lowest
 
-    searches = {"adamw": Search("adamw", rank_adam)}
-    for _ in range(tries):
-        searches["adamw"].try_another()
-    target = min(lowest)  # fixed from here on, so that ranks stay comparable
+    target = 0.0 if name == "adamw" or adamw is None else race(task, "adamw", adamw, TUNING_SEED, task.steps).lowest
     # K-FAC's defaults are also tried divided by the number of outputs that the loss averages.
-    divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0, 0)
-    searches["muon"] = Search("muon", functools.partial(rank, "muon"))
-    searches["kfac"] = Search("kfac", functools.partial(rank, "kfac"), [divided, OUTPUT_DAMPED])
-    while True:
-        for search in searches.values():
-            while len(search.ranks) < tries:
-                search.try_another()
-        if not any(search.is_at_edge for search in searches.values()):
-            print(f"  Each optimiser had {tries} tries.")
-            return {name: settings_at(name, search.best) for name, search in searches.items()}
-        tries += 1
+    divided = (-round(math.log(task.data()[0][1][0].size, GRIDS["kfac"]["damping"][1])), 0, 0, 0)
+    search = Search(name, rank, [divided, OUTPUT_DAMPED] if name == "kfac" else [])
+    for _ in range(tries):
+        search.try_another()
+    return settings_at(name, search.best)
 
 
 def cell(values: Any, digits: int) -> str:
@@ -108,11 +93,11 @@ def cell(values: Any, digits: int) -> str:
     return f"{'; '.join(each)}: **{mean}**"
 
 
-def report(title: str, task: Any, tries: int) -> None:
+def report(title: str, task: Any, chosen: dict[str, dict[str, float]]) -> None:
     from common.optimizer_race import race
 
     targets: dict[int, float] = {}
-    for name, settings in [*tuned(task, tries).items(), ("kfac", ONLY_A_RATE)]:
+    for name, settings in [*chosen.items(), ("kfac", ONLY_A_RATE)]:
         # With only a rate it runs to the end, to show whether it diverges.
         at_least = task.steps * (settings is ONLY_A_RATE)
         curves = [race(task, name, settings, seed, task.steps, targets.get(seed, 0), at_least) for seed in SEEDS]
@@ -129,16 +114,20 @@ def report(title: str, task: Any, tries: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=TASK_NAMES, default=TASK_NAMES)
-    parser.add_argument("--tries", type=int, default=8, help="the fewest for each optimiser")
+    parser.add_argument("--tasks", nargs="+", choices=TRIES, default=list(TRIES))
+    parser.add_argument("--tune", nargs="+", choices=GRIDS, default=[], help="search these optimisers' settings anew")
     arguments = parser.parse_args()
     load_tensorflow()
     from common.optimizer_tasks import TASKS
 
     names = ("Model", "Optimiser", "Settings", "Lowest loss", "Steps", "Seconds", "Of which tracing", "ms a step")
     print(f"| {' | '.join(names)} |\n{'|---' * len(names)}|")
+    found = tomllib.loads(TUNED.read_text("utf-8"))
     for title in arguments.tasks:
-        report(title, TASKS[title], arguments.tries)
+        for name in (name for name in GRIDS if name in arguments.tune):
+            found[title][name] = tuned(name, TASKS[title], TRIES[title], found[title].get("adamw"))
+            TUNED.write_text(tomli_w.dumps(found), "utf-8")
+        report(title, TASKS[title], found[title])
 
 
 if __name__ == "__main__":

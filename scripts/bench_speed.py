@@ -1,4 +1,4 @@
-"""Training speed against bare stepping, Stable-Baselines3 and another commit, and where an update's time goes.
+"""Training speed against bare stepping, Stable-Baselines3, SBX and another commit, and where the time goes.
 
 They take turns in one run, so that a machine whose speed drifts affects all alike.
 """
@@ -29,8 +29,8 @@ class Task(NamedTuple):
 
 TASKS = {  # by preset
     "atari": Task("PongNoFrameskip-v4", ("A2C", "PPO"), 160, 20, 2048),
-    "mujoco": Task("HalfCheetah-v5", ("A2C", "PPO"), 20, 100, 16_000),
-    "replay": Task("HalfCheetah-v5", ("SAC",), 180, 128, 600),
+    "mujoco": Task("HalfCheetah-v5", ("A2C", "PPO"), 220, 100, 16_000),
+    "replay": Task("HalfCheetah-v5", ("SAC", "SBX SAC"), 250, 256, 640),
 }
 
 
@@ -88,7 +88,7 @@ class Peer:
     def _answer(self) -> str:
         assert self._process.stdout is not None
         if not (line := self._process.stdout.readline().strip()):
-            raise SystemExit(f"{self._script} failed. `make bench` sets up Stable-Baselines3's virtual environment.")
+            raise SystemExit(f"{self._script} failed. `make bench` sets up the peers' virtual environment.")
         return line
 
 
@@ -112,7 +112,7 @@ def benchmark(preset: str, arguments: argparse.Namespace) -> None:
         for algorithm in task.peers if arguments.peer_python else ():
             words = [algorithm, task.env, arguments.peer_vector_env, task.peer_steps]
             peer = Peer(arguments.peer_python, "peer_sb3.py", words, stack)
-            others[f"Stable-Baselines3 {peer.greeting} {algorithm} ({arguments.peer_vector_env})"] = peer.speed
+            others[f"{peer.greeting} ({arguments.peer_vector_env})"] = peer.speed
         warm_up = (arguments.warm_up or task.warm_up) * batch
         if arguments.checkout:
             words = [task.env, preset, warm_up, task.updates * batch]
@@ -139,7 +139,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm-up", type=int, help="updates before the timing starts")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings of the agent")
-    parser.add_argument("--peer-python", type=Path, help="the Python of an environment that has Stable-Baselines3")
+    parser.add_argument("--peer-python", type=Path, help="the Python of an environment that has the peers")
     parser.add_argument("--peer-vector-env", choices=("dummy", "subproc"), default="dummy", help="how it steps")
     parser.add_argument("--checkout", type=Path, metavar="DIR", help="of another commit, to time with its own presets")
     arguments = parser.parse_args()

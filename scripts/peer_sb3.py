@@ -1,10 +1,11 @@
-"""Stable-Baselines3's side of the speed benchmark. It runs in a virtual environment of its own, without acktr.
+"""Stable-Baselines3's and SBX's side of the speed benchmark. It runs in a virtual environment without acktr.
 
 It warms up and then, for each line on stdin, trains for a round and prints the steps a second.
 """
 
 import sys
 import time
+from importlib.metadata import version
 from typing import Any
 
 import ale_py
@@ -23,6 +24,10 @@ def build(algorithm: str, env_id: str, vector_env: str) -> Any:
         options = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
     if algorithm == "SAC":  # on one environment, so that it takes its usual gradient step for each step
         return sb3.SAC("MlpPolicy", env_id)
+    if algorithm == "SBX SAC":  # also one gradient step for each step, but many in a call, which is its fastest
+        import sbx
+
+        return sbx.SAC("MlpPolicy", make_vec_env(env_id, ENVIRONMENTS, **options), train_freq=4, gradient_steps=64)
     if "NoFrameskip" not in env_id:
         return getattr(sb3, algorithm)("MlpPolicy", VecNormalize(make_vec_env(env_id, ENVIRONMENTS, **options)))
     gymnasium.register_envs(ale_py)
@@ -35,8 +40,10 @@ def build(algorithm: str, env_id: str, vector_env: str) -> Any:
 def main() -> None:
     algorithm, env_id, vector_env, steps = sys.argv[1:]
     agent = build(algorithm, env_id, vector_env)
-    agent.learn(getattr(agent, "learning_starts", 0) + 2)
-    print(sb3.__version__, flush=True)
+    is_sbx = algorithm.startswith("SBX")
+    agent.learn(getattr(agent, "learning_starts", 0) + (256 if is_sbx else 2))  # which compiles
+    name = f"SBX {version('sbx-rl')} SAC" if is_sbx else f"Stable-Baselines3 {sb3.__version__} {algorithm}"
+    print(name, flush=True)
     for _ in sys.stdin:
         before, start = agent.num_timesteps, time.perf_counter()
         agent.learn(int(steps), reset_num_timesteps=False)

@@ -155,7 +155,9 @@ def test_an_agent_learns_the_same(settings, loops, monkeypatch):
         with ACKTR("Pendulum-v1", **settings) as agent:
             return flat(agent.learn(500).get_weights())
 
-    monkeypatch.setattr(xla, "_REPAID_AFTER", 16 if settings["preset"] == "replay" else 5000)
+    if settings["preset"] == "replay":
+        monkeypatch.setattr(xla, "_REPAID_AFTER", 16)
+        monkeypatch.setattr(xla, "_TRIAL", 16)
     together = weights()
     assert loops[-1] == (settings["preset"] == "replay")
     monkeypatch.setattr(step_loop, "_FEWEST_ROUNDS", 100)

@@ -110,7 +110,11 @@ class Estimator:
 
     def fit_to_blocks(self) -> None:
         """Keep what a restored state has for today's blocks. A layer may have had another when it was saved."""
-        saved, shapes = self.averages.estimates, self._probe.shapes
+        saved, shapes = dict(self.averages.estimates), self._probe.shapes
+        for name, shape in shapes.items():  # release 0.1.0 gave a wide output layer a full G
+            if name.endswith(".output") and name in saved and len(shape) == 1 and saved[name].shape == shape * 2:
+                saved[name] = saved[name].diagonal().copy()
+                self.refresher.restore({}, {})
         if any(name in shapes and saved[name].shape != shapes[name] for name in saved if ".gradient" not in name):
             raise ValueError(
                 "The restored statistics are for other blocks. Use the model and settings that saved them."

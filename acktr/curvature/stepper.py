@@ -48,9 +48,13 @@ class Stepper:
         self._dtype = compute_dtype(variables)
         self._factored = settings.damping_mode == "factored"
         self._constraints = [variable.constraint for variable in variables]
-        self._cold = Compiled(partial(self._apply, self._propose_cold))
-        propose = self._propose_solved if settings.solves_step else self._propose_clipped
-        self._natural = Compiled(partial(self._apply, propose))
+        # Functions of their own, so that the arithmetic is traced once for all the graphs that it is part of.
+        cold, self._compute_natural = (
+            tf.function(partial(self._compute, propose), autograph=False, jit_compile=settings.jit_compile or None)
+            for propose in (self._propose_cold, self._propose_solved if settings.solves_step else self._propose_clipped)
+        )
+        self._cold = Compiled(partial(self._apply, cold))
+        self._natural = Compiled(partial(self._apply, self._compute_natural))
         self._plain = Compiled(self._measure_and_apply)
         self._numbers: tuple[Any, Any] = (None, None)  # the last step's, and their tensor
         self._direction = Compiled(self._find_direction, jit_compile=settings.jit_compile)
@@ -139,7 +143,7 @@ class Stepper:
 
     def _measure_and_apply(self, batch: Any, velocity: Vector, basis: Basis, numbers: tf.Tensor) -> Any:
         loss, gradient, aux, before = self._probe.trace_plain(batch)
-        return *self._apply(self._propose_clipped, gradient, velocity, basis, numbers, loss), aux, before
+        return *self._apply(self._compute_natural, gradient, velocity, basis, numbers, loss), aux, before
 
     def _scheduled(self, step: int) -> list[Any]:
         return [self._settings.value(name, step) for name in ("learning_rate", "momentum", "norm_constraint")]
@@ -196,32 +200,39 @@ class Stepper:
         return np.array(values, self._dtype.as_numpy_dtype)
 
     def _apply(
-        self, propose: Propose, vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any = 0.0
+        self, compute: Any, vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any = 0.0
     ) -> Any:
         """Move the weights, unless the loss or the move is not finite. Return them as they were, and what happened."""
-        decay = numbers.shape[0] > 4
-
-        def compute(vector: Vector, velocity: Vector, basis: Basis, numbers: tf.Tensor, loss: Any, weights: Any) -> Any:
-            rate, momentum, bound, damping, *decays = tf.unstack(numbers)
-            proposal, predicted = propose(vector, velocity, basis, rate, momentum, bound, damping)
-            direction = proposal.direction
-            if decay:
-                direction = [d + each * w for d, each, w in zip(direction, decays, weights, strict=True)]
-            total = tf.add_n([tf.reduce_sum(tensor) for tensor in direction])
-            finite = tf.cast(tf.math.is_finite(rate * total + loss), self._dtype)
-            rate *= finite
-            outcome = [tf.cast(x, self._dtype) for x in (finite, proposal.clip, proposal.squared_norm, predicted, loss)]
-            return [tf.math.multiply_no_nan(tensor, rate) for tensor in direction], proposal.velocity, tf.stack(outcome)
-
-        if self._settings.jit_compile:
-            compute = tf.function(compute, autograph=False, jit_compile=True)
         with tf.device(self._device):
             start = [weight.read_value() for weight in self._weights]
-            weights = [tf.cast(weight, self._dtype) for weight in start] if decay else []
-            changes, velocity, outcome = compute(vector, velocity, basis, numbers, loss, weights)
+            decaying = [tf.cast(weight, self._dtype) for weight in start] if numbers.shape[0] > 4 else []
+            loss = tf.cast(loss, self._dtype)
+            changes, velocity, outcome = compute(vector, velocity, basis, numbers, loss, decaying)
             moved = [old - tf.cast(change, old.dtype) for old, change in zip(start, changes, strict=True)]
         self._assign(moved)
         return start, velocity, outcome
+
+    def _compute(
+        self,
+        propose: Propose,
+        vector: Vector,
+        velocity: Vector,
+        basis: Basis,
+        numbers: Any,
+        loss: Any,
+        decaying: Vector,
+    ) -> tuple[Vector, Vector, tf.Tensor]:
+        """The pure part of a step. Return what to subtract from the weights, the new velocity, and the outcome."""
+        rate, momentum, bound, damping, *decays = tf.unstack(numbers)
+        proposal, predicted = propose(vector, velocity, basis, rate, momentum, bound, damping)
+        direction = proposal.direction
+        if decays:
+            direction = [d + each * w for d, each, w in zip(direction, decays, decaying, strict=True)]
+        total = tf.add_n([tf.reduce_sum(tensor) for tensor in direction])
+        finite = tf.cast(tf.math.is_finite(rate * total + loss), self._dtype)
+        rate *= finite
+        outcome = [tf.cast(x, self._dtype) for x in (finite, proposal.clip, proposal.squared_norm, predicted, loss)]
+        return [tf.math.multiply_no_nan(tensor, rate) for tensor in direction], proposal.velocity, tf.stack(outcome)
 
     def _solve(self, basis: Basis, damping: tf.Tensor, vector: Vector) -> Vector:
         solved = list(vector)

@@ -10,11 +10,15 @@ from acktr.compute.batching import count_examples
 from acktr.compute.variables import Variable, handle_in, key_of, names_of
 from acktr.curvature.blocks import BY_NAME
 from acktr.curvature.blocks.kind import Moment, Plan, Signals
-from acktr.curvature.distributions import Distribution
+from acktr.curvature.distributions import Bernoulli, Distribution, Normal
 from acktr.curvature.examples import Examples, count_steps_outside
 from acktr.curvature.graph.collection import LayerCollection
 from acktr.curvature.graph.search import search
+from acktr.curvature.layers import RESHAPES
 from acktr.curvature.settings import KfacSettings
+
+_ELEMENTWISE = RESHAPES | {"BiasAdd", "Sigmoid", "Tanh"}
+_WIDE = 256  # outputs, from which a full G is worth sparing
 
 Objective = Callable[..., Any]
 
@@ -81,6 +85,8 @@ class Trace:
                 raise ValueError(
                     f"{layer} is not registered on this batch of {size}. Use one replica's and tower's size."
                 )
+        if settings.estimation_mode != "empirical":
+            self._diagonalize_output_layer()
         plan = Plan(self.variables, settings)
         plan.blocks = [block for layer in self.layers.layers for block in BY_NAME[layer.kind](layer, plan).blocks()]
         return plan
@@ -116,6 +122,20 @@ class Trace:
         matrix = tf.stack(projected)
         count = tf.add_n([examples.count() for examples in self._towers])
         return tf.concat([tf.reshape(tf.matmul(matrix, matrix, transpose_b=True), [-1]), [count]], 0)
+
+    def _diagonalize_output_layer(self) -> None:
+        """Where a layer's outputs each give an independent distribution, G is diagonal but for sampling noise."""
+        (first, *others), *_ = self._losses
+        if others or len(first.parameters) > 1 or not isinstance(first, Bernoulli | Normal):
+            return
+        path = [first.parameters[0]]
+        while path[-1].op.type in _ELEMENTWISE:
+            path.append(path[-1].op.inputs[0])
+        for layer in self.layers.layers:
+            if (layer.kind, layer.approximation, layer.by_hand) == ("dense", "kron", False):
+                use = layer.towers[0][0]
+                if use.width > _WIDE and any(use.outputs is tensor for tensor in path):
+                    layer.approximation = "kron_out_diag"
 
     def _backward(self, tower: int, source: list[tuple[tf.Tensor, tf.Tensor]]) -> Signals:
         """Run one backward pass. What it does not reach, such as the other head of a network, gets zero."""
