@@ -16,16 +16,16 @@ _REPAID_AFTER = 5000  # gradient steps
 _TRIAL = 1000  # the same, where the plan has that many. Many a run with a long plan is stopped at once
 
 _DENSE_OPS = """
-    Abs AddN AddV2 All Any ArgMax AssignAddVariableOp AssignSubVariableOp AssignVariableOp BiasAdd BiasAddGrad
-    BroadcastGradientArgs BroadcastTo Cast ConcatOffset ConcatV2 Const DivNoNan DynamicStitch Elu EluGrad Equal Erf Erfc
-    Exp ExpandDims Expm1 Fill FloorDiv FloorMod Greater GreaterEqual Identity IdentityN If IsFinite IsInf IsNan L2Loss
-    LeakyRelu LeakyReluGrad Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max Maximum Mean
-    Min Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PartitionedCall Placeholder Pow Prod Range Rank
-    ReadVariableOp RealDiv Reciprocal Relu ReluGrad Reshape Rsqrt RsqrtGrad Select SelectV2 Selu SeluGrad Shape ShapeN
-    Sigmoid SigmoidGrad Sign Size Slice Softmax SoftmaxCrossEntropyWithLogits Softplus SoftplusGrad
-    SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference Squeeze
+    Abs AddN AddV2 All Any ArgMax AssignAddVariableOp AssignSubVariableOp AssignVariableOp Atanh BiasAdd BiasAddGrad
+    BroadcastGradientArgs BroadcastTo Cast ConcatOffset ConcatV2 Const DivNoNan DynamicStitch Elu EluGrad EnsureShape
+    Equal Erf Erfc Exp ExpandDims Expm1 Fill FloorDiv FloorMod Greater GreaterEqual Identity IdentityN If IsFinite IsInf
+    IsNan L2Loss LeakyRelu LeakyReluGrad Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max
+    Maximum Mean Min Minimum Mul MulNoNan Neg NoOp NotEqual OneHot OnesLike Pack Pad PartitionedCall Placeholder Pow
+    Prod Range Rank ReadVariableOp RealDiv Reciprocal Relu ReluGrad Reshape Rsqrt RsqrtGrad Select SelectV2 Selu
+    SeluGrad Shape ShapeN Sigmoid SigmoidGrad Sign Size Slice Softmax SoftmaxCrossEntropyWithLogits Softplus
+    SoftplusGrad SparseSoftmaxCrossEntropyWithLogits Split SplitV Sqrt SqrtGrad Square SquaredDifference Squeeze
     StatefulPartitionedCall StatelessIf StopGradient StridedSlice StridedSliceGrad Sub Sum Tanh TanhGrad Tile Transpose
-    Unpack ZerosLike EnsureShape Atanh
+    Unpack ZerosLike
 """
 _ACCELERATOR_OPS = """
     AvgPool AvgPoolGrad BatchMatMulV2 Conv2D Conv2DBackpropFilter Conv2DBackpropInput Einsum MaxPool MaxPoolGrad
