@@ -131,7 +131,7 @@ class KfacOptimizer(Checkpointable):
         _check_eager()
         self._weight_decay = self.settings.weight_decay if weight_decay is None else weight_decay
         try:
-            reports = []
+            reports: list[StepReport] = []
             for data, takes in stacked(map(_checked_batch, batches)):
                 reports += [self.step(*data)] if takes is None else self._loop(data, takes)[0]
             return reports

@@ -93,7 +93,7 @@ class SoftActorCritic(Algorithm):
         return self._metrics, None
 
     def _train(self, steps: int, rng: np.random.Generator) -> None:
-        s, critic_reports, actor_reports = self.settings, [], []
+        s, critic_reports, actor_reports = self.settings, list[kfac.StepReport](), list[kfac.StepReport]()
         if s.head_start and not self._critic_steps():
             # A new critic looks few steps ahead. An actor that follows it may dive, and then learn to lie there.
             for _ in range(int(s.effective_warmup_steps / s.steps_per_update) // self._steps_together):
