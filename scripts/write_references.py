@@ -31,7 +31,7 @@ The agent's keywords are [the settings](settings.md), and the optimiser has [its
 
 # What only the package or an old agent uses, and the settings, which have pages of their own.
 _LEFT_OUT = {
-    "KfacOptimizer": ("steps_ahead", "prepare", "begin_steps", "trace_step", "end_steps"),
+    "KfacOptimizer": {"steps_ahead", "prepare", "begin_steps", "trace_step", "end_steps"},
     "acktr": {"Settings"},
     "acktr.errors": {"check_choice", "suggestion"},
     "acktr.kfac": {"INSTEAD", "KfacSettings"},

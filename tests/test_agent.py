@@ -325,7 +325,7 @@ def test_keeping_the_forward_pass_changes_the_update_only_by_rounding():
         with ACKTR(make, num_envs=4, rollout_steps=8, shared_trunk=True, kl_limit=0) as agent:
             before, batch = flat(agent.get_weights()), agent.runner.collect(keep_forward_pass=keep)
             moves.append((agent.update(batch).measured_kl, flat(agent.get_weights()) - before))
-    assert [each.index.shape for each in batch.estimates.forward_pass.maps[0]] == [(32, 10, 10), (32, 4, 4)]
+    assert [each.index.shape for each in batch.rollout.cache.towers[0]] == [(32, 10, 10), (32, 4, 4)]
     assert moves[1][0] == pytest.approx(moves[0][0], rel=0.01)
     np.testing.assert_allclose(moves[1][1], moves[0][1], atol=1e-3 * np.abs(moves[0][1]).max())
 

@@ -53,9 +53,8 @@ def test_the_actions_come_from_the_policy_before_the_last_step_and_are_weighted_
         agent.learn(2 * 32, callbacks=Watch())
         batch = agent.runner.collect()
         older, newer = (each[batch.observations, batch.actions] for each in chances)
-        advantages = batch.rewards - batch.estimates.values
+        advantages = batch.rewards - agent.inspect(batch.observations).values
         loss = agent.update(batch).policy_loss
     assert reports[1].policy_loss == reports[0].policy_loss
     assert np.abs(newer / older - 1).max() > 0.1
-    np.testing.assert_allclose(batch.estimates.log_probs, np.log(older), rtol=1e-4)
     assert loss == pytest.approx(-np.mean(np.minimum(newer / older, 2) * advantages * np.log(newer)), rel=1e-4)

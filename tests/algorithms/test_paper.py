@@ -89,7 +89,8 @@ def test_the_papers_critic_sees_two_observations_the_policy_and_the_episodes_ste
     seen = np.column_stack([inputs, mean, np.full(12, np.exp(-1)), np.arange(12) % 5 / 10, np.ones(12)])
     hidden = seen @ critic_kernel + critic_bias
     values = np.where(hidden > 0, hidden, np.expm1(hidden)) @ value_kernel + value_bias
-    np.testing.assert_allclose(batch.estimates.values[:, 0], values[:, 0], atol=1e-5)
+    found = agent.inspect(batch.observations[:, 0], episode_steps=batch.episode_steps[:, 0]).values
+    np.testing.assert_allclose(found, values[:, 0], atol=1e-5)
 
 
 def test_a_batch_of_ones_own_needs_the_episodes_steps_for_that_critic():

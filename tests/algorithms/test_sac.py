@@ -154,14 +154,14 @@ def short_pendulum():
 def test_a_seed_gives_the_same_weights_however_slow_the_thread_is():
     def weights(delay):
         with ACKTR(short_pendulum, **SMALL) as agent:
-            step, threads = agent.optimizers["actor"].step, set()
+            step, threads = agent.optimizers["critic"].step, set()
 
-            def slow(*batch):
+            def slow(*batch, **keywords):
                 threads.add(threading.current_thread().name)
                 threading.Event().wait(delay)
-                return step(*batch)
+                return step(*batch, **keywords)
 
-            agent.optimizers["actor"].step = slow
+            agent.optimizers["critic"].step = slow
             learnt = flat(agent.learn(320).get_weights())
         assert threads == {"acktr-learner"}
         return learnt
