@@ -54,7 +54,10 @@ def imitate(policy: ActorCritic, observations: Any, actions: Any, masks: Any, st
     loop = StepLoop(Turn(optimizer, lambda stack, step: (row_of(stack, step),), after_step))
     for first in range(0, steps, _STEPS_TOGETHER):
         rows = np.array([rng.choice(count, size, False) for _ in range(_STEPS_TOGETHER)])
-        loop(minibatch.map(operator.itemgetter(rows)), first + np.arange(_STEPS_TOGETHER)[:, None] < steps)
+        loop(
+            minibatch.map(operator.itemgetter(rows)).map(tf.constant),
+            first + np.arange(_STEPS_TOGETHER)[:, None] < steps,
+        )
     if optimizer.skipped_steps > steps // 2:
         raise RunError("Cloning cannot step: its loss is not finite. Nothing was changed.")
 

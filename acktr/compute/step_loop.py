@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 
 from acktr.compute.batching import without_numbers
-from acktr.compute.compiled import Compiled
 from acktr.compute.state import Undo
 from acktr.compute.xla import Accelerated
 
@@ -51,7 +50,7 @@ class Stepping(Protocol):
 
 
 class Turn(NamedTuple):
-    """An optimiser's part in a round. Both functions must be traceable."""
+    """An optimiser's part in a round. Both functions run eagerly or in a graph."""
 
     optimizer: Stepping
     batch: Callable[[Any, Any], tuple[Any, ...]]  # from the data and the round's number to the objective's tensors
@@ -67,7 +66,6 @@ class StepLoop:
     def __init__(self, *turns: Turn) -> None:
         self._turns = turns
         self._steps = [tf.function(functools.partial(_trace_turn, turn), autograph=False) for turn in turns]
-        self._batches = [Compiled(turn.batch) for turn in turns]
         self._loop = Accelerated(self._trace_loop, self._traced_steps)
 
     def __call__(self, data: Any, takes: np.ndarray, *, mask: Any = None, planned: float = 0) -> list[list[Any]]:
@@ -84,15 +82,12 @@ class StepLoop:
         return reports
 
     def _alone(self, data: Any, takes: np.ndarray, number: int, mask: Any) -> list[list[Any]]:
-        def step(index: int) -> Any:
-            report = self._turns[index].optimizer.step(*self._batch(index, data, number), mask=mask)
-            self._turns[index].after()
+        def step(turn: Turn) -> Any:
+            report = turn.optimizer.step(*turn.batch(data, number), mask=mask)
+            turn.after()
             return report
 
-        return [[step(index)] if steps else [] for index, steps in enumerate(takes)]
-
-    def _batch(self, index: int, data: Any, number: int) -> tuple[Any, ...]:
-        return self._batches[index](data, np.array(number, np.int32))
+        return [[step(turn)] if steps else [] for turn, steps in zip(self._turns, takes, strict=True)]
 
     def _together(self, data: Any, takes: np.ndarray, start: int, stop: int, planned: float) -> list[list[Any]] | None:
         """Run the rounds from `start` until one needs the host or skips a step. Return None if the first needs it."""
@@ -102,7 +97,7 @@ class StepLoop:
             undos.append(optimizer.restore_point())
             ahead = optimizer.steps_ahead(len(rounds))
             if not ahead and len(optimizers) > 1:  # else `step` does as well, and spares a forward pass
-                ahead = optimizer.prepare(self._batch(index, data, rounds[0]), len(rounds))
+                ahead = optimizer.prepare(self._turns[index].batch(data, rounds[0]), len(rounds))
             if not ahead:
                 for undo in undos:
                     undo()
@@ -178,8 +173,13 @@ def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray | None]]:
                 yield tf.nest.map_structure(_stack, *padded), np.arange(size)[:, None] < len(run)
 
 
-def row_of(stack: Any, number: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda leaf: None if leaf is None else tf.gather(leaf, number), stack)
+def row_of(stack: Any, number: Any) -> Any:
+    def row(leaf: Any) -> Any:
+        if isinstance(number, int) and "CPU" in leaf.device:  # a view costs a tenth of an eager op
+            return np.asarray(leaf)[number, ...]
+        return tf.gather(leaf, number)
+
+    return tf.nest.map_structure(lambda leaf: None if leaf is None else row(leaf), stack)
 
 
 def _layout(batch: Any) -> tuple[Any, ...]:
