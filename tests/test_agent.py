@@ -100,7 +100,8 @@ def test_a_slow_critic_in_the_background_changes_no_weight_report_or_checkpoint(
         with ACKTR("Pendulum-v1", num_envs=2, critic_steps=3, async_critic=overlap, **settings) as agent:
             calls, seen = in_the_critics_thread(agent, lambda: time.sleep(0.05)), Look()
             agent.learn(6 * agent.settings.batch_size, callbacks=seen)
-            assert len(calls) == 5 * 3 * overlap  # the first update, with its new normalisers, waits for the critic
+            # The first update, with its new normalisers, waits for the critic. Steps taken together make one call.
+            assert len(calls) == 5 * (3 if settings else 1) * overlap
             return flat([*seen, *agent.get_weights()])
 
     losses = []

@@ -69,3 +69,24 @@ def test_a_state_for_other_blocks_is_refused():
     other.set_state(optimizer.get_state())
     with pytest.raises(ValueError, match="for other blocks"):
         run(other, 0, 1)
+
+
+@pytest.mark.parametrize("distribution", [kfac.Bernoulli, kfac.Normal, kfac.Categorical])
+def test_a_wide_layer_of_independent_outputs_has_a_diagonal_factor(distribution):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(300), keras.layers.Dense(300)])
+
+    def build(**settings):
+        objective = lambda x: (tf.reduce_mean((outputs := model(x)) ** 2), distribution(outputs))
+        return kfac.KfacOptimizer(objective, model.trainable_variables, learning_rate=0.1, cold_steps=0, **settings)
+
+    x, optimizer = np.ones((4, 3), np.float32), build()
+    optimizer.step(x)
+    hidden, last = (optimizer.get_stats()[layer.kernel.path].bprop for layer in model.layers)
+    assert (hidden.ndim, last.ndim) == (2, 2 if distribution is kfac.Categorical else 1)
+
+    state = optimizer.get_state()  # with a full factor, as release 0.1.0 saved it
+    state["statistics/2.output"] = np.diag(last) if last.ndim == 1 else last
+    restored = build(stats_period=100)
+    restored.set_state(state)
+    assert not restored.step(x).skipped
+    np.testing.assert_array_equal(restored.get_stats()[model.layers[1].kernel.path].bprop, last)
