@@ -147,7 +147,7 @@ def test_a_batch_of_ones_own_gives_the_runners_update(settings):
     first, second = (ACKTR(Counter, num_envs=2, normalize_observations=False, **settings) for _ in range(2))
     for _ in range(2):
         batch = first.runner.collect(8)
-        own = dataclasses.replace(batch, estimates=None, next_observations=batch.observations + 1)
+        own = dataclasses.replace(batch, rollout=None, next_observations=batch.observations + 1)
         assert second.update(own).value_loss == pytest.approx(first.update(batch).value_loss, rel=1e-3)
     np.testing.assert_allclose(flat(second.get_weights()), flat(first.get_weights()), atol=1e-4)
 

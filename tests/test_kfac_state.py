@@ -1,5 +1,6 @@
 """Saving the optimiser and going on from it."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf

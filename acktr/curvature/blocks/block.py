@@ -88,7 +88,10 @@ class Block:
         spectra, inverses = self._spectra(basis, damping, True), {}
         rise = tf.sqrt(_floor(spectra) / math.prod(tf.reduce_min(values) for values in spectra))
         for axis, (factor, values) in enumerate(zip(self.factors, spectra, strict=True)):
-            vectors, values = basis[f"{factor.name}.vectors"], tf.maximum(values, rise * tf.reduce_min(values))
+            # Rounding in an inverse is relative to its largest eigenvalue, and must not drown its least.
+            least = 100 * np.finfo(values.dtype.as_numpy_dtype).eps * tf.reduce_max(values)
+            values = tf.maximum(values, tf.maximum(least, rise * tf.reduce_min(values)))
+            vectors = basis[f"{factor.name}.vectors"]
             inverses[self._inverse_name(axis)] = tf.matmul(vectors / values[..., None, :], vectors, transpose_b=True)
         return inverses
 
