@@ -35,7 +35,7 @@ def test_it_learns_in_the_thread_and_a_seed_gives_the_same_weights_however_slow_
 
             optimizer.step = slow
             assert evaluate(agent.learn(30 * 32), 20).mean_return == 1
-        assert threads[1:] == ["acktr-learner"] * 29
+        assert threads[-29:] == ["acktr-learner"] * 29  # a batch can be worth several steps
         return flat(agent.get_weights())
 
     np.testing.assert_array_equal(weights(0), weights(0.03))
@@ -53,7 +53,7 @@ def test_the_actions_come_from_the_policy_before_the_last_step_and_are_weighted_
         agent.learn(2 * 32, callbacks=Watch())
         batch = agent.runner.collect()
         older, newer = (each[batch.observations, batch.actions] for each in chances)
-        advantages = batch.rewards - agent.inspect(batch.observations).values
+        advantages = batch.rewards - agent.inspect(seen).values[batch.observations]
         loss = agent.update(batch).policy_loss
     assert reports[1].policy_loss == reports[0].policy_loss
     assert np.abs(newer / older - 1).max() > 0.1

@@ -54,8 +54,9 @@ def test_a_batch_stands_out_less_where_the_noise_fills_more_directions(dimension
 @pytest.mark.parametrize("name", CASES)
 def test_the_action_with_the_higher_mean_is_learnt(name, seed):
     case = CASES[name]
+    steps = 500_000 if "length" in case else 150_000  # there, a crash is noise in the returns of the steps before it
     with warnings.catch_warnings(action="error"), ACKTR(lambda: RareEvent(**case), seed=seed) as agent:
-        share = share_of_action_1(agent.learn(150_000), case.get("length", 1))
+        share = share_of_action_1(agent.learn(steps), case.get("length", 1))
     assert share > 0.8 if case["usual"] + case["rare"] * case["chance"] > 0 else share < 0.2
 
 

@@ -119,7 +119,7 @@ def exported_score(agent, folder, env, episodes):
         while not over:
             arrays = zip(specs.items(), [*leaves(env.observation_space, observation), *state], strict=True)
             outputs = model.act(**{name: tf.constant(np.array([x]), spec.dtype) for (name, spec), x in arrays})
-            state = [outputs["state"].numpy()[0]] if state else []
+            state = [outputs["next_state"].numpy()[0]] if state else []
             action = [outputs[name].numpy()[0, ...] for name in leaf_names(env.action_space, "action")]
             observation, reward, over, _, _ = env.step(nest(env.action_space, action))
             total += reward
