@@ -117,6 +117,15 @@ def test_misuse_is_named():
         optimizer.shorten(0.5)
 
 
+def test_an_aux_whose_shape_depends_on_the_data_is_refused():
+    kernel = tf.Variable(tf.ones((2, 1)))
+    objective = lambda x: (tf.reduce_mean((x @ kernel) ** 2), kfac.Normal(x @ kernel), x[x > 0])
+    with pytest.raises(ValueError, match="aux of fixed shapes"):
+        kfac.KfacOptimizer(objective, [kernel], learning_rate=0.1, **PERIODS).step_many(
+            [(x[:, 0],) for x, _ in data(5)]
+        )
+
+
 def test_fit_takes_steps_together_unless_a_callback_looks_at_each(loops):
     def fit(callbacks):
         rate = keras.optimizers.schedules.ExponentialDecay(0.1, 10, 0.5)

@@ -213,6 +213,8 @@ def _passed(carried: Any) -> Any:
 
 
 def _array_like(tensor: tf.Tensor, size: int) -> tf.TensorArray:
+    if not (isinstance(tensor, tf.Tensor) and tensor.shape.is_fully_defined()):
+        raise ValueError(f"Steps taken together need an aux of fixed shapes, not {tensor.shape}. Take them one by one.")
     return tf.TensorArray(tensor.dtype, size, element_shape=tensor.shape)
 
 

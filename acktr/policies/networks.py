@@ -210,7 +210,7 @@ class Network:
         return [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in own]
 
     def constrain(self) -> None:
-        """Apply the constraints of the user's own model, as a Keras optimiser does after each step."""
+        """Apply the constraints of the user's own model. After a gradient step, the optimiser does."""
         for variable in self.trainable_variables if isinstance(self.trunk, CustomTrunk) else ():
             if variable.constraint is not None:
                 variable.assign(variable.constraint(variable))
