@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
 TASKS = {  # by preset
     "atari": Task("PongNoFrameskip-v4", ("A2C", "PPO"), 160, 20, 2048),
-    "mujoco": Task("HalfCheetah-v5", ("A2C", "PPO"), 220, 100, 16_000),
+    "mujoco": Task("HalfCheetah-v5", ("A2C", "PPO"), 20, 100, 16_000),
     "replay": Task("HalfCheetah-v5", ("SAC", "SBX SAC"), 250, 256, 640),
 }
 

@@ -212,8 +212,7 @@ class OnPolicyActorCritic(Algorithm):
         s, scale, reports = self.settings, self._step_scales.get("critic"), list[StepReport]()
         minibatch = minibatch.map(tf.constant)  # once, instead of at each step
         if scale is None or scale.is_plain(steady):
-            planned = self.schedule.planned / s.batch_size * s.critic_steps
-            (reports,) = self._critic_loop(minibatch, np.ones((s.critic_steps, 1), bool), mask=mask, planned=planned)
+            (reports,) = self._critic_loop(minibatch, np.ones((s.critic_steps, 1), bool), mask=mask)
             for report in reports:
                 if scale and report.clip:
                     scale.plan(1 / report.clip, steady)
