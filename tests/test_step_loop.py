@@ -108,6 +108,17 @@ def test_a_shape_that_xla_refuses_runs_without_it(monkeypatch):
     assert [float(function(0, 0)) for _ in range(2)] == [6, 10]
 
 
+def test_a_generator_may_fill_one_array_again():
+    def refilled():
+        buffer = np.empty((8, 3, 2), "f")
+        for x, y in data(5):
+            buffer[:] = x
+            yield buffer, y
+
+    ours, theirs = (optimizer_of(network("dense")).step_many(given) for given in (refilled(), data(5)))
+    assert [report.loss for report in ours] == [report.loss for report in theirs]
+
+
 def test_misuse_is_named():
     optimizer = optimizer_of(network("dense"))
     with pytest.raises(ValueError, match="tuples of the objective's arguments"):

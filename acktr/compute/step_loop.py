@@ -163,7 +163,7 @@ def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray | None]]:
 
     A batch that cannot share a call, as it is large or holds more than arrays, comes as it is and with None.
     """
-    for (size_in_bytes, *_), alike in itertools.groupby(map(without_numbers, batches), _layout):
+    for (size_in_bytes, *_), alike in itertools.groupby(map(_as_tensors, batches), _layout):
         size = min(_MOST_BATCHES, _MOST_BYTES // max(size_in_bytes, 1))
         while run := list(itertools.islice(alike, size if size >= _FEWEST_ROUNDS else 1)):
             if len(run) < _FEWEST_ROUNDS:
@@ -185,17 +185,22 @@ def row_of(stack: Any, number: Any) -> Any:
 def _layout(batch: Any) -> tuple[Any, ...]:
     """Return a batch's bytes, and what tells its shapes from another's."""
     leaves = _tensors(batch)
-    if not all(isinstance(leaf, tf.Tensor | np.ndarray) for leaf in leaves):
+    if not all(isinstance(leaf, tf.Tensor) for leaf in leaves):
         return (_MOST_BYTES,)
-    kinds = [(tuple(leaf.shape), tf.as_dtype(leaf.dtype)) for leaf in leaves]
+    kinds = [(tuple(leaf.shape), leaf.dtype) for leaf in leaves]
     structure = tf.nest.map_structure(lambda leaf: leaf is None, batch)
     return sum(math.prod(shape) * dtype.size for shape, dtype in kinds), kinds, structure
 
 
+def _as_tensors(batch: Any) -> Any:
+    """This copies, since a generator may fill the same array again before the batch has had its step."""
+    return tf.nest.map_structure(
+        lambda x: tf.constant(x.copy()) if isinstance(x, np.ndarray) else x, without_numbers(batch)
+    )
+
+
 def _stack(*leaves: Any) -> tf.Tensor | None:
-    if leaves[0] is None:
-        return None
-    return tf.constant(np.stack(leaves)) if isinstance(leaves[0], np.ndarray) else tf.stack(leaves)
+    return None if leaves[0] is None else tf.stack(leaves)
 
 
 def _table(rows: Rows, size: int, state: Any) -> np.ndarray:
