@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+# A further requirement for pip.
+ALSO ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-learning lint docs bench
+.PHONY: demo test test-learning test-oldest lint docs bench
 
 demo: $(VENV)/installed
 	out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -14,6 +16,10 @@ test: $(VENV)/installed-dev
 
 test-learning: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal -m learning
+
+# The oldest TensorFlow that we support, which is the one that TPUs have.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest ALSO=tensorflow~=2.20.0
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -37,9 +43,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e . $(ALSO)
 	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[$*]"
+	$(BIN)/pip install -q -e ".[$*]" $(ALSO)
 	touch $@

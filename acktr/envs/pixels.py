@@ -12,6 +12,7 @@ from gymnasium import wrappers
 from acktr.errors import InputError
 
 _SIDE = 84
+_LLVM_SYMBOL = "_ZN4llvm19raw_svector_ostream10write_implEPKcm"
 INSTALL_EGL = "On Debian and Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri libgl1 libopengl0"
 
 
@@ -26,6 +27,10 @@ def prepare_offscreen_rendering() -> None:
     """
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), _LLVM_SYMBOL):
+        # TensorFlow 2.20 exports its LLVM, which crashes Mesa's faster software renderer.
+        os.environ.setdefault("GALLIUM_DRIVER", "softpipe")
+        os.environ.setdefault("DRAW_USE_LLVM", "0")
     if has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
