@@ -225,6 +225,7 @@ def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(victim, tmp_path
     finish(workers[victim])
     status, _, err = finish(workers[1 - victim])
     assert (status, "nother worker" in err, "acktr resume" in err, "Traceback" in err) == (1, True, True, False), err
+    assert err.count("port has no authentication") == 1
     total = ACKTR.load(run / "agent.acktr").steps + 1024
     if victim == 0:  # on fewer machines, too
         assert main(["resume", str(run), "--steps", str(total)]) == 0

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from acktr.compute.batching import without_numbers
 from acktr.compute.state import Undo
+from acktr.compute.variables import is_host
 from acktr.compute.xla import Accelerated
 
 _FEWEST_ROUNDS = 3  # for which a loop is worth its trace
@@ -175,7 +176,7 @@ def stacked(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray | None]]:
 
 def row_of(stack: Any, number: Any) -> Any:
     def row(leaf: Any) -> Any:
-        if isinstance(number, int) and "CPU" in leaf.device:  # a view costs a tenth of an eager op
+        if isinstance(number, int) and is_host(leaf.device):  # a view costs a tenth of an eager op
             return np.asarray(leaf)[number, ...]
         return tf.gather(leaf, number)
 

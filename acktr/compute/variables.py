@@ -26,6 +26,11 @@ def backing(variable: Variable) -> tf.Variable:
     raise ValueError(f"Expected a tf.Variable or a Keras variable, but got {type(variable).__name__}.")
 
 
+def is_host(device: str) -> bool:
+    """Whether a device's full name is a CPU's, whose memory NumPy can read."""
+    return "/device:CPU:" in device
+
+
 def name_of(variable: Variable) -> str:
     return variable.path if isinstance(variable, keras.Variable) else variable.name.removesuffix(":0")
 

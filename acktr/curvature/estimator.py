@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from acktr.compute.replicas import Replicas
 from acktr.compute.state import Undo, prefixed, remember, section
+from acktr.compute.variables import is_host
 from acktr.curvature.averages import RunningAverages
 from acktr.curvature.cadence import affordable_periods, ramped
 from acktr.curvature.corrections import Corrections
@@ -25,7 +26,7 @@ class Estimator:
         self._probe, self._settings, self._replicas = probe, settings, replicas
         self.averages = RunningAverages()
         # A result from the background is a whole period old, and the periods chosen here are long.
-        sensible = settings.refresh_period is not None or "CPU" not in device
+        sensible = settings.refresh_period is not None or not is_host(device)
         self.refresher = Refresher(
             sensible if settings.async_refresh is None else settings.async_refresh, replicas, device
         )

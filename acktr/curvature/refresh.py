@@ -77,6 +77,8 @@ class Refresher:
             self.basis = self._to_device(basis)
 
     def _to_device(self, basis: Arrays) -> dict[str, tf.Tensor]:
-        place = tf.constant if self._device.endswith("CPU:0") else tf.identity  # the first costs a fifth as much
+        place = (
+            tf.constant if self._device.endswith("/device:CPU:0") else tf.identity
+        )  # the first costs a fifth as much
         with tf.device(self._device):
             return {name: place(array) for name, array in basis.items()}

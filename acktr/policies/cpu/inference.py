@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from acktr.compute.cores import FEW_CORES, usable_cores
 from acktr.compute.private import call_flat
-from acktr.compute.variables import Weights, backing
+from acktr.compute.variables import Weights, backing, is_host
 from acktr.policies.cpu.incremental import IncrementalPass
 from acktr.policies.networks import BuiltInTrunk, Heads, Network
 from acktr.policies.observations import ObservationCodec
@@ -35,7 +35,7 @@ def input_specs(codec: ObservationCodec, extra_features: int = 0) -> list[tf.Ten
 
 
 def is_on_host(network: Network) -> bool:
-    return "CPU" in backing(network.variables[0]).device
+    return is_host(backing(network.variables[0]).device)
 
 
 class GraphInference:
