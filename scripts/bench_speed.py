@@ -95,7 +95,7 @@ class Peer:
 def training_speed(agent: Any, updates: int) -> float:
     before, start = agent.steps, time.perf_counter()
     agent.learn(updates * agent.settings.batch_size - agent.settings.batch_size // 2)  # a reset is not a step
-    for optimizer in agent.optimizers.values():
+    for optimizer in agent.optimizers.values() if agent.settings.optimizer == "kfac" else ():
         optimizer._estimator.refresher.pending_result()  # the decomposition under way belongs to our time
     return (agent.steps - before) / (time.perf_counter() - start)
 
