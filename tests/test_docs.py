@@ -151,7 +151,7 @@ def changed_since(run, **ablated):
     changes = differences(recorded, today)
     if today.rollout_length(run.get("steps", 0)) == today.rollout_steps:
         changes.pop("fewest_updates", None)
-    if run.get("env") in ("HalfCheetah-v5", *find_suite("dmc").envs, *find_suite("goals").envs):
+    if run.get("env") in find_suite("goals").envs:
         changes.pop("pessimism", None)  # it applies once an episode has terminated, and theirs never do
     return changes
 

@@ -105,8 +105,12 @@ class CategoricalHead:
         """
         mixture = tf.reduce_sum(weights[..., None] * tf.nn.softmax(outputs), 1)
         moved = tf.clip_by_value(rewards[:, None] + discounts[:, None] * self._atoms, -self.LIMIT, self.LIMIT)
-        shares = tf.nn.relu(1 - tf.abs(moved[..., None] / self._spacing - self._atoms / self._spacing))
-        return tf.reduce_sum(mixture[..., None] * shares, 1)
+        places = (moved + self.LIMIT) / self._spacing
+        below = tf.minimum(tf.floor(places), self.width - 2)
+        upward, size = mixture * (places - below), mixture.shape[0] * self.width
+        slots = tf.cast(below, tf.int32) + tf.range(0, size, self.width)[:, None]
+        flat = tf.math.unsorted_segment_sum(tf.stack([mixture - upward, upward]), tf.stack([slots, slots + 1]), size)
+        return tf.reshape(flat, mixture.shape)
 
     def loss(self, outputs: tf.Tensor, minibatch: Minibatch) -> LossOutput:
         """The cross-entropy, with the softmax's Fisher."""

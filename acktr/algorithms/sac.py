@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from acktr import kfac
 from acktr.algorithms.base import Algorithm, Background, Metrics
+from acktr.algorithms.dynamics import DynamicsHead, novelty
 from acktr.algorithms.losses import CategoricalHead, LossOutput, NormalHead
 from acktr.algorithms.optimizers import build_optimizer, fresh_share
 from acktr.algorithms.q_actions import action_columns, action_layout, critic_inputs, draw_noise, masks_of, values_under
@@ -44,16 +45,18 @@ _NO_METRICS = Metrics(**{each.name: math.nan for each in fields(Metrics)} | {"wa
 
 
 class Exploration(NamedTuple):
-    """Each has two numbers: for the continuous actions, and for the discrete."""
+    """The first two have two numbers each: for the continuous actions, and for the discrete."""
 
     temperatures: Any
     wanted: Any  # the entropy aimed at: in nats, and as a share of the most
+    curiosity: Any  # the weight of novelty
 
 
 class Group(NamedTuple):
     """What several gradient steps need. The minibatches and the noise are stacked by step."""
 
     minibatches: Minibatch
+    outcomes: tf.Tensor | None  # the targets of the dynamics head
     noise: list[tf.Tensor]
     exploration: Exploration
     pessimism: tf.Tensor
@@ -75,7 +78,8 @@ class SoftActorCritic(Algorithm):
         self._head = CategoricalHead(s.critic_atoms) if s.critic_atoms else NormalHead()
         if s.critic_atoms:
             self._reward_scaler = RewardScaler(s.gamma, _REACH * CategoricalHead.LIMIT)
-        critic = NetworkSpec.for_critic(s, value_outputs=self._head.width, extra_features=size)
+        self._dynamics = DynamicsHead(observations.features, s.dynamics_coef if actions.num_continuous else 0)
+        critic = NetworkSpec.for_critic(s, value_outputs=self._head.width + self._dynamics.width, extra_features=size)
         specs = [NetworkSpec.for_actor(s, policy_outputs=size + actions.num_continuous, squashed=True), critic]
         specs += [replace(critic, name="twin")] * s.twin_critic
         self.policy = ActorCritic(observations, actions, specs, s.seed, network)
@@ -83,7 +87,7 @@ class SoftActorCritic(Algorithm):
         self._critic_variables = [variable for each in self._critics for variable in each.trainable_variables]
         self._target_weights = [tf.convert_to_tensor(variable) for variable in self._critic_variables]
         self._build_optimizers()
-        self._targets = Accelerated(self._trace_targets)
+        self._targets = Accelerated(self._trace_targets, safe_ops={"UnsortedSegmentSum"})
         self._temperatures = np.full(2, _FIRST_TEMPERATURE)
         self._has_terminated = False  # whether any episode has
 
@@ -99,6 +103,7 @@ class SoftActorCritic(Algorithm):
         if batch.rollout is not None:
             raise InputError("Learning from replay needs next_observations in the batch, and no on-policy rollout.")
         s, buffer, pace = self.settings, self.replay_buffer, self._pace
+        self._reward_scaler.gamma = s.gamma_after(self._critic_steps())
         self._add(buffer, batch, count)
         self.is_warm = self.is_warm or bool(s.data and not s.warmup_steps) or buffer.steps >= pace.warmup_steps
         self._credit += count / pace.steps_per_update if self.is_warm else 0
@@ -162,7 +167,8 @@ class SoftActorCritic(Algorithm):
         size, encode = steps * s.replay_examples, self.policy.observations.encode
         buffers = self.replay_buffer, self.recorded
         sample = sample_minibatches(steps, buffers, self.hindsight, self._reward_scaler, s, rng)
-        rewards = self._reward_scaler.scale(sample.rewards) @ s.gamma ** np.arange(s.return_steps)
+        gamma = self._reward_scaler.gamma
+        rewards = self._reward_scaler.scale(sample.rewards) @ gamma ** np.arange(s.return_steps)
         actions = {"joined": critic_inputs(codec, sample.actions)}
         planned = self.schedule.planned / self._pace.steps_per_update
         self._target_weights, group = self._targets(
@@ -171,7 +177,7 @@ class SoftActorCritic(Algorithm):
             self._target_weights,
             Minibatch(encode(sample.observations), actions=actions, masks=masks_of(codec, sample.actions)),
             rewards.astype(np.float32),
-            (s.gamma**sample.lengths * ~sample.terminated).astype(np.float32),
+            (gamma**sample.lengths * ~sample.terminated).astype(np.float32),
             Minibatch(encode(sample.next_observations), masks=masks_of(codec, sample.next_actions)),
             draw_noise(codec, rng, size),
             self._exploration(),
@@ -196,9 +202,10 @@ class SoftActorCritic(Algorithm):
         exploration: Exploration,
         pessimism: tf.Tensor,
     ) -> tuple[list[tf.Tensor], Group]:
-        """Move the target weights on. The target is R + discount × (Q(s′, a′) + the entropy bonus), a′ from π.
+        """Move the target weights on. The target is R + discount × (Q(s′, a′) + a bonus), with a′ from π.
 
-        The bonus counts from its mean. Otherwise it would pay merely to stay alive, and push the values off the atoms.
+        The bonus is for entropy and for novelty, and counts from its mean. Otherwise it would pay merely to stay alive,
+        and push the values off the atoms.
         """
         s, steps = self.settings, self._steps_together
         for network in self.policy.networks:  # here, since a call of its own would cost more than the arithmetic
@@ -209,20 +216,29 @@ class SoftActorCritic(Algorithm):
         pi = self._distribution(reached)
         next_actions, entropies = pi.sample(noise[0])
         with keras.StatelessScope(list(zip(self._critic_variables, target_weights, strict=True))):
-            outputs = self._critic_outputs(reached.inputs, next_actions)
+            outputs, predictions = self._critic_outputs(reached.inputs, next_actions)
         weights = _critic_weights(self._head.value(outputs), pessimism)
         bonus = tf.reduce_sum(exploration.temperatures * (entropies - tf.reduce_mean(entropies, 0)), 1)
+        if s.curiosity and s.twin_critic and self._dynamics.width:
+            bonus += exploration.curiosity * (1 - discounts) * novelty(predictions)
         if caution := s.caution * s.caution_in_targets:
             bonus += tf.reduce_mean(self._head.value(outputs, caution) - self._head.value(outputs), 1)
         minibatch = minibatch._replace(
             returns=self._head.targets(outputs, weights, rewards + discounts * bonus, discounts)
         )
         by_step = functools.partial(_by_step, steps)
-        return target_weights, Group(minibatch.map(by_step), list(map(by_step, noise[1:])), exploration, pessimism)
+        outcomes = None
+        if self._dynamics.width:
+            outcomes = by_step(self._dynamics.targets(minibatch.inputs, reached.inputs, rewards))
+        noise = list(map(by_step, noise[1:]))
+        return target_weights, Group(minibatch.map(by_step), outcomes, noise, exploration, pessimism)
 
-    def _critic_loss(self, minibatch: Minibatch) -> LossOutput:
+    def _critic_loss(self, minibatch: Minibatch, outcomes: tf.Tensor | None) -> LossOutput:
         assert minibatch.actions is not None
-        output = self._head.loss(self._critic_outputs(minibatch.inputs, minibatch.actions["joined"]), minibatch)
+        outputs, predictions = self._critic_outputs(minibatch.inputs, minibatch.actions["joined"])
+        output = self._head.loss(outputs, minibatch)
+        if outcomes is not None:
+            output = output.plus(self._dynamics.loss(predictions, outcomes))
         return output.penalized([penalty for network in self._critics for penalty in network.penalties()])
 
     def _actor_loss(
@@ -240,12 +256,16 @@ class SoftActorCritic(Algorithm):
         return LossOutput(loss, pi.curvature(), metrics).penalized(self._actor.penalties())
 
     def _exploration(self) -> Exploration:
-        """The entropies aimed at fall linearly over the training budget: that of a normal's σ, and the share."""
+        """The entropies aimed at fall linearly over the training budget: that of a normal's σ, and the share.
+
+        Curiosity falls to nothing. It ends once an episode has terminated, since a fall is novel too.
+        """
         s, remaining = self.settings, self.schedule.remaining
         std = s.final_target_std + (s.target_std - s.final_target_std) * remaining
         share = s.final_discrete_entropy + (s.discrete_entropy - s.final_discrete_entropy) * remaining
         wanted = [self.policy.actions.num_continuous * (math.log(std) + LOG_ROOT_TWO_PI + 0.5), share]
-        return Exploration(self._temperatures.astype(np.float32), np.array(wanted, np.float32))
+        curiosity = 0 if self._has_terminated else s.curiosity * remaining
+        return Exploration(*(np.array(each, np.float32) for each in (self._temperatures, wanted, curiosity)))
 
     def _adapt_temperatures(self, gaps: np.ndarray) -> None:
         codec = self.policy.actions
@@ -258,15 +278,16 @@ class SoftActorCritic(Algorithm):
         return SquashedDistribution(self.policy.actions, outputs, minibatch.masks)
 
     def _q(self, inputs: Sequence[tf.Tensor], pessimism: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        outputs = self._critic_outputs(inputs, actions)
-        values = self._head.value(outputs, self.settings.caution)
+        values = self._head.value(self._critic_outputs(inputs, actions)[0], self.settings.caution)
         return tf.reduce_sum(_critic_weights(values, pessimism) * values, 1)
 
-    def _critic_outputs(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
-        """Return [examples, critics, the head's width]."""
+    def _critic_outputs(self, inputs: Sequence[tf.Tensor], actions: tf.Tensor) -> list[tf.Tensor]:
+        """Return those of the value's head and of the dynamics head, each [examples, critics, its width]."""
         has_vector = bool(self.policy.observations.features)
         joined = [tf.concat([*inputs[:has_vector], actions], 1), *inputs[has_vector:]]
-        return tf.stack([network.step(joined, None)[0].values for network in self._critics], 1)
+        widths = [self._head.width, self._dynamics.width]
+        parts = [tf.split(network.step(joined, None)[0].values, widths, 1) for network in self._critics]
+        return [tf.stack(part, 1) for part in zip(*parts, strict=True)]
 
     def values(self, query: Query, actions: Mapping[str, np.ndarray] | None, episode_steps: Any) -> np.ndarray:
         """The critics' mean, with no caution, for the given actions or else the most likely ones."""
@@ -275,7 +296,7 @@ class SoftActorCritic(Algorithm):
             outputs = snapshot.act(query.inputs, None)[0].outputs
             actions = codec.encode(snapshot.sample(outputs, query.masks, None), len(outputs))
         joined = np.concatenate([codec.one_hot(actions["discrete"]), actions["continuous"]], 1)
-        outputs = self._critic_outputs([tf.constant(array) for array in query.inputs], tf.constant(joined))
+        outputs, _ = self._critic_outputs([tf.constant(array) for array in query.inputs], tf.constant(joined))
         return tf.reduce_mean(self._head.value(outputs), 1).numpy() * (self._reward_scaler.deviation or 1)
 
     def _observe_rewards(self, batch: Batch) -> np.ndarray:
@@ -365,8 +386,8 @@ def _by_step(steps: int, tensor: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tensor, [steps, -1, *tensor.shape[1:]])
 
 
-def _critic_arguments(group: Group, step: Any) -> tuple[Minibatch]:
-    return (row_of(group.minibatches._replace(masks=None), step),)
+def _critic_arguments(group: Group, step: Any) -> tuple[Any, ...]:
+    return row_of((group.minibatches._replace(masks=None), group.outcomes), step)
 
 
 def _actor_arguments(group: Group, step: Any) -> tuple[Any, ...]:

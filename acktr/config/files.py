@@ -25,8 +25,12 @@ def resolve_settings(default_preset: str, overrides: Mapping[str, Any], *, goals
 
 
 def with_implied(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A rollout's length that the user gives is kept whatever the budget, and other data are taken whole."""
-    implied: dict[str, Any] = {"rollout_steps": ("fewest_updates", 0), "data": ("data_episodes", ())}
+    """A rollout's length or a γ that the user gives is kept whatever the budget, and other data are taken whole."""
+    implied: dict[str, Any] = {
+        "rollout_steps": ("fewest_updates", 0),
+        "gamma": ("horizon_ramp", 0),
+        "data": ("data_episodes", ()),
+    }
     return dict(pair for name, pair in implied.items() if name in overrides) | dict(overrides)
 
 

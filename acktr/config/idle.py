@@ -103,6 +103,7 @@ def _of_the_algorithm(s: Settings, task: Task) -> Iterator[Rule]:
     shared = "with shared_trunk the critic has no network or optimiser of its own. See value_coef, or turn that off"
     yield of_critic, s.shared_trunk, shared
     yield ["pessimism"], not s.twin_critic, "there is one critic. See caution, or turn twin_critic on"
+    yield ["curiosity"], not (s.twin_critic and s.dynamics_coef), "it needs twin_critic and a dynamics_coef"
     yield ["normalize_rewards"], s.replay and s.critic_atoms, "a categorical critic needs its values on its atoms"
     yield ["data_share"], not s.data, "there are no data"
     yield ["caution_in_targets"], not s.caution, "caution is 0"
@@ -123,7 +124,7 @@ def _of_the_algorithm(s: Settings, task: Task) -> Iterator[Rule]:
 
 def _of_the_task(s: Settings, task: Task) -> Iterator[Rule]:
     of_continuous = ["initial_log_std", "noise_correlation", "widest_bounds", "target_std", "final_target_std"]
-    yield of_continuous, not task.continuous, "no action is continuous"
+    yield [*of_continuous, "dynamics_coef", "curiosity"], not task.continuous, "no action is continuous"
     yield ["discrete_entropy", "final_discrete_entropy"], not task.discrete, "no action is discrete. See target_std"
     yield ["center_pixels"], not task.eight_bit_images, "there is no 8-bit image"
     only_bytes = "there are only discrete values and 8-bit images. See center_pixels"

@@ -175,9 +175,14 @@ class Settings:
     replay_examples: int = _setting(256, "replay", "the minibatch size of a gradient step", low=1)
     actor_period: int = _setting(2, "replay", "gradient steps of the critic for each of the actor", low=1)
     return_steps: int = _setting(2, "replay", "n of the n-step returns in the critic's targets", low=1, high=1000)
+    horizon_ramp: int = _setting(
+        0, "replay", "gradient steps in which 1 / (1 − γ) grows from a half; 0 if you give gamma", low=0
+    )
     target_rate: float = _setting(0.08, "replay", "τ: how fast the target network follows the critic", above=0, high=1)
     recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the buffer to this power", low=1)
     critic_atoms: int = _setting(0, "replay", "of the critic's categorical head; 0 for a mean and σ", low=0, high=255)
+    dynamics_coef: float = _setting(0.0, "replay", "the weight of the critic's loss on what an action leads to", low=0)
+    curiosity: float = _setting(0.0, "replay", "the first weight of a bonus where two critics disagree on that", low=0)
     caution: float = _setting(0.0, "replay", "take this many of the critic's predicted σ off its value", low=0)
     caution_in_targets: float = _setting(1.0, "replay", "the share of it that the critic's targets take", low=0, high=1)
     twin_critic: bool = _setting(True, "replay", "fit two critics, at nearly twice the cost")
@@ -265,6 +270,13 @@ class Settings:
             self.steps_per_update or max(period / (2 if self.hindsight else 1), 1),
         )
 
+    def gamma_after(self, gradient_steps: float) -> float:
+        """A short horizon is learnt sooner, so 1 / (1 − γ) doubles over `horizon_ramp`, slowly at first."""
+        if gradient_steps >= self.horizon_ramp:
+            return self.gamma
+        share = (1 + (gradient_steps / self.horizon_ramp) ** 2) / 2
+        return max(1 - (1 - self.gamma) / share, 0.0)
+
 
 # What a saved agent's weights and state depend on.
 FIXED_SETTINGS = (
@@ -272,7 +284,7 @@ FIXED_SETTINGS = (
     *("shared_trunk", "lstm_size", "optimizer", "channel_factorization", "critic_optimizer"),
     *("critic_hidden_sizes", "critic_activation", "critic_extra_inputs", "critic_keys"),
     *("image_layout", "widest_bounds", "max_factor_size", "replay", "normalize_layers", "twin_critic"),
-    *("critic_normalize_layers", "critic_atoms"),
+    *("critic_normalize_layers", "critic_atoms", "dynamics_coef"),
 )
 
 

@@ -80,7 +80,7 @@ class RewardScaler:
     """
 
     def __init__(self, gamma: float, reach: float = np.inf) -> None:
-        self._gamma, self._reach = gamma, reach
+        self.gamma, self._reach = gamma, reach
         self.moments = RunningMoments(())
         self._returns = np.zeros(0)
         self._largest_counted = self._largest_seen = self._largest_return = 0.0
@@ -99,7 +99,7 @@ class RewardScaler:
         sizes = np.abs(rewards)
         self._largest_counted = max(self._largest_counted, float(sizes.max()))
         self._largest_seen = max(self._largest_seen, self._largest_counted)
-        returns = sizes / np.where(terminated, 1, max(1 - self._gamma, 1e-3))
+        returns = sizes / np.where(terminated, 1, max(1 - self.gamma, 1e-3))
         self._largest_return = max(self._largest_return, float(returns.max()))
 
     def scale(self, rewards: np.ndarray) -> np.ndarray:
@@ -133,7 +133,7 @@ class RewardScaler:
     def _running_returns(self, rewards: np.ndarray, ended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return them at each step, and what the next batch starts from."""
         running = self._returns if len(self._returns) == rewards.shape[1] else np.zeros(rewards.shape[1])
-        seen, kept = np.empty(rewards.shape), self._gamma * ~ended
+        seen, kept = np.empty(rewards.shape), self.gamma * ~ended
         for t in range(len(rewards)):
             seen[t] = running + rewards[t]
             running = seen[t] * kept[t]

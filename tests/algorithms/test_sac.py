@@ -124,6 +124,7 @@ def test_renormalizing_changes_no_value():
 def test_the_actor_takes_caution_times_sigma_off_the_value_and_the_targets_their_share(options, of_actor, of_targets):
     box, one_step = spaces.Box(-1, 1, (1,)), {"warmup_steps": 16, "head_start": False, "actor_period": 1, "num_envs": 1}
     still = {"critic_max_kl": 1e-12, "gamma": 0.5, "return_steps": 1, "critic_atoms": 0, "twin_critic": False}
+    still |= {"dynamics_coef": 0}
     agent = ACKTR(observation_space=box, action_space=box, **SMALL | one_step | still | options)
     for network, mean in zip(agent.policy.networks[1:], (3, 7), strict=False):
         network.value_head.set_weights([np.zeros((16, 2)), np.array([mean, 1 + np.log(2)])])
@@ -330,3 +331,22 @@ def test_a_risk_with_a_positive_mean_is_taken():
     with ACKTR(Stakes, preset="replay", steps_per_update=16) as agent:
         stakes = agent.learn(16_000).predict(np.arange(20)[:, None] / 20, deterministic=True)[0]
     assert 0.3 * stakes.sum() > 5
+
+
+def test_the_horizon_doubles_over_its_ramp_unless_gamma_is_given():
+    preset, given = resolve_settings("replay", {}), resolve_settings("replay", {"gamma": 0.995})
+    horizons = [1 / (1 - preset.gamma_after(steps)) for steps in (0, 20_000, 40_000, 10**6)]
+    assert horizons == pytest.approx([100, 125, 200, 200])
+    assert given.gamma_after(0) == 0.995
+
+
+@pytest.mark.parametrize(("ramp", "value"), [(10**9, 1 + 0.5), (1, 1 + 0.75)])
+def test_the_targets_have_the_ramps_gamma(ramp, value):
+    box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
+    options = {"gamma": 0.75, "horizon_ramp": ramp, "steps_per_update": 4, "total_steps": 1600}
+    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
+    same = {"rewards": np.ones((16, 2)), "terminated": seen[..., 0] == 1, "truncated": np.zeros((16, 2), bool)}
+    for _ in range(50):
+        actions = rng.uniform(-1, 1, seen.shape)
+        agent.update(Batch(observations=seen, next_observations=np.ones_like(seen), actions=actions, **same))
+    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.06)

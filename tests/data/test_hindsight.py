@@ -122,7 +122,7 @@ def test_what_would_teach_another_task_is_refused_before_anything_is_learnt(env,
 
 def test_hindsight_can_be_turned_off_and_is_missed_aloud(monkeypatch, tmp_path):
     with ACKTR(DIALS, hindsight=0, wrappers=["ClipReward(min_reward=-1)"], **IDLE) as agent:
-        assert agent.learn(128).settings.gamma == 0.99
+        assert agent.learn(128).settings.gamma == 0.995
         agent.save(tmp_path / "agent")
     with pytest.raises(InputError, match="buffer lacks what hindsight needs"):
         ACKTR.load(tmp_path / "agent", hindsight=0.8)
