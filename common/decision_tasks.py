@@ -58,7 +58,7 @@ class Stakes(gymnasium.Env):
 class Delivery(gymnasium.Env):
     """Choose one of four depots and a load from 0 to 10, for 10 steps. A closed depot is masked, and raises if chosen.
 
-    A step earns the depot's price, from 0 to 1, times 1 − |load − its demand| / 5. The best is about 7 an episode.
+    A step earns the depot's price, from 0 to 1, times 1 − |load − its demand| / 5. The best is 7.5 an episode.
     """
 
     def __init__(self) -> None:
