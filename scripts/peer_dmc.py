@@ -29,7 +29,7 @@ class Task(gymnasium.Env[np.ndarray, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self._repeat):
-            observation, reward, terminated, truncated, _ = self._pool.step(np.float64(action)[None])
+            observation, reward, terminated, truncated, _ = self._pool.step(action[None].astype(float))
             total += float(reward[0])
             if terminated[0] or truncated[0]:
                 break

@@ -4,6 +4,7 @@ TensorFlow logs each copy, and reads the flags for that only at its start. So th
 """
 
 import re
+from importlib.metadata import version
 
 import pytest
 
@@ -40,8 +41,8 @@ with tf.device("/device:XLA_CPU:0"):
 
     seen = lambda cue, rng: np.full((8, 8), 200 * cue, np.uint8)
     env = lambda: Bandit(spaces.Box(0, 255, (8, 8), np.uint8), observe=seen)
-    small = {"hidden_sizes": [7], "num_envs": 4, "rollout_steps": 2, "micro_batches": 1, "kl_limit": 100}
-    agent = ACKTR(env, preset="pixels", **small).learn(8)
+    small = {"hidden_sizes": [7], "num_envs": 4, "rollout_steps": 2, "micro_batches": 1}
+    agent = ACKTR(env, preset="pixels", kl_limit=1e9, unbiased_steps=False, **small).learn(8)  # one whole step each
     logged("agent", lambda: agent.learn(8))
 """
 
@@ -55,6 +56,8 @@ def printed():
 
 def copies(printed, name):
     """Return the shapes that went to the device, and those that came back."""
+    if version("tensorflow").startswith("2.20."):
+        pytest.skip("TensorFlow 2.20 does not log its copies")
     log = printed[1].split(f"<{name}>")[1].split(f"</{name}>")[0]
     return [re.findall(rf"{way} .*\[([\d,]*)\]$", log, re.M) for way in ("CPUTensorToDevice", "DeviceTensorToCPU")]
 
@@ -81,4 +84,4 @@ def test_all_statistics_come_in_one_copy_and_only_a_refresh_sends_eigenbases(pri
 def test_an_update_of_a_convolutional_agent_reads_no_weights_and_little_else(printed):
     _, read = copies(printed, "agent")
     assert not [shape for shape in read if shape.count(",") > 1 or "7" in shape.split(",")]
-    assert 3 <= len(read) <= 20, read
+    assert 3 <= len(read) <= 14, read
