@@ -12,12 +12,12 @@ from acktr.experiments import report
 from acktr.experiments.results import Result
 from acktr.experiments.suites import SUITES, find_suite, task_of
 from acktr.storage.directory import RunConfig
-from scripts import bench_ablations, bench_learning
+from scripts import bench_ablations, bench_learning, bench_minutes
 from scripts.bench_learning import RESULTS
 
 PAGE = RESULTS.parent / "benchmarks.md"
 PLOTS = RESULTS.parent / "plots"
-_OTHER_TABLES = {"ablations": bench_ablations.table, "small-tasks": bench_learning.table}
+_OTHER_TABLES = {"ablations": bench_ablations.table, "small-tasks": bench_learning.table, "minutes": bench_minutes.table}
 _TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -61,6 +61,7 @@ def main() -> None:
     for name in SUITES:
         report.draw(find_suite(name), recorded(name), PLOTS / f"{name}.png")
     bench_ablations.draw(PLOTS / "ablations.png")
+    bench_minutes.draw(PLOTS / "minutes.png")
 
 
 if __name__ == "__main__":
