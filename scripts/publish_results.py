@@ -17,7 +17,11 @@ from scripts.bench_learning import RESULTS
 
 PAGE = RESULTS.parent / "benchmarks.md"
 PLOTS = RESULTS.parent / "plots"
-_OTHER_TABLES = {"ablations": bench_ablations.table, "small-tasks": bench_learning.table, "minutes": bench_minutes.table}
+_OTHER_TABLES = {
+    "ablations": bench_ablations.table,
+    "small-tasks": bench_learning.table,
+    "minutes": bench_minutes.table,
+}
 _TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.S)
 
 

@@ -33,7 +33,7 @@ def table(suite: Suite, results: Sequence[Result], failed: Sequence[tuple[str, s
 
 def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
     """Draw the training curves, and return whether there were any."""
-    lines = [Line(result.env, result.preset, *np.transpose(result.curve)) for result in results if result.curve]
+    lines = [Line(result.env, _label(suite, result), *np.transpose(result.curve)) for result in results if result.curve]
     reference = suite.published[0]
     scores = {} if suite.by_success else reference.scores
     levels = {line.env: scores[task_of(line.env)] for line in lines if task_of(line.env) in scores}
@@ -41,6 +41,11 @@ def draw(suite: Suite, results: Sequence[Result], out: Path) -> bool:
         label = reference.name if reference.own_steps else f"{reference.name} at {_millions(suite.steps)}"
         plot_lines(lines, out, "steps", f"training return, mean of {WINDOW} episodes", levels, label)
     return bool(lines)
+
+
+def _label(suite: Suite, result: Result) -> str:
+    """A run beyond the budget has other schedules, so it is not one more seed."""
+    return result.preset + f" for {_millions(result.steps)}" * (result.steps > suite.budget(result.env))
 
 
 def _grouped(suite: Suite, results: Sequence[Result]) -> Groups:

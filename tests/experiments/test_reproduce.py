@@ -11,7 +11,7 @@ from acktr.config.files import resolve_settings
 from acktr.envs.backends import pool
 from acktr.experiments.comparison import confidence_interval
 from acktr.experiments.jobs import run_jobs
-from acktr.experiments.report import table
+from acktr.experiments.report import draw, table
 from acktr.experiments.results import History, Result, ScoredJob
 from acktr.experiments.suites import SUITES, find_suite, task_of
 from common.commands import log_problems
@@ -217,3 +217,11 @@ def test_suites_that_share_a_preset_are_published_apart(tmp_path, monkeypatch):
     assert sorted(publish_results.recorded("dmc"), key=lambda run: run.steps) == runs[:2]
     assert publish_results.recorded("replay") == runs[2:]
     assert page.read_text("utf-8").count("| CheetahRun-v1 |") == 2
+
+
+def test_a_run_beyond_the_budget_is_not_drawn_as_one_more_seed(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("acktr.experiments.report.plot_lines", lambda lines, *_: drawn.extend(lines))
+    runs = [dataclasses.replace(result(1, steps=steps), curve=[(steps, 1)]) for steps in (10**5, 10**6, 3 * 10**6)]
+    draw(find_suite("mujoco"), runs, tmp_path / "curves.png")
+    assert [line.label for line in drawn] == ["mujoco", "mujoco", "mujoco for 3M"]
