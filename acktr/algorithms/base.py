@@ -118,6 +118,11 @@ class Algorithm(ABC):
                 "not finite. Look for an extreme setting, such as initial_log_std, or for overflow in your network."
             )
 
+    def _critic_steps(self) -> int:
+        """Return the gradient steps so far of the network that has the value head."""
+        optimizer = self.optimizers.get("critic") or self.optimizers["shared"]
+        return optimizer.steps + optimizer.skipped_steps
+
     def restore_point(self) -> Undo:
         own = remember(self, self.schedule, self._reward_scaler, self._reward_scaler.moments)
         return together(own, self.policy.restore_point(), *(each.restore_point() for each in self.optimizers.values()))

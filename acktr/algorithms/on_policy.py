@@ -138,9 +138,10 @@ class OnPolicyActorCritic(Algorithm):
         s, valid, cut = self.settings, batch.counted, batch.truncated.copy()
         cut[:-1] |= ~valid[1:]
         gae = functools.partial(generalized_advantages, rewards, values, next_values, batch.terminated, cut)
-        advantages = errors = valid * gae(gamma=s.gamma, gae_lambda=s.gae_lambda)
+        gamma = s.gamma_after(self._critic_steps())
+        advantages = errors = valid * gae(gamma=gamma, gae_lambda=s.gae_lambda)
         if s.critic_target == "discounted" and s.gae_lambda < 1:
-            errors = valid * gae(gamma=s.gamma, gae_lambda=1.0)
+            errors = valid * gae(gamma=gamma, gae_lambda=1.0)
         return advantages.ravel(), (errors + values).ravel()
 
     def _standardized(self, advantages: np.ndarray, valid: np.ndarray) -> tuple[np.ndarray, float]:

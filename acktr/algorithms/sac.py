@@ -345,9 +345,6 @@ class SoftActorCritic(Algorithm):
         leaves = [part.space for part in self.policy.observations.parts]
         return ReplayBuffer(capacity, leaves, action_layout(self.policy.actions))
 
-    def _critic_steps(self) -> int:
-        return self.optimizers["critic"].steps + self.optimizers["critic"].skipped_steps
-
     def _networks_changed(self) -> None:
         self._target_weights = [tf.convert_to_tensor(variable) for variable in self._critic_variables]
         super()._networks_changed()

@@ -105,6 +105,7 @@ def _of_the_algorithm(s: Settings, task: Task) -> Iterator[Rule]:
     yield ["pessimism"], not s.twin_critic, "there is one critic. See caution, or turn twin_critic on"
     yield ["curiosity"], not (s.twin_critic and s.dynamics_coef), "it needs twin_critic and a dynamics_coef"
     yield ["normalize_rewards"], s.replay and s.critic_atoms, "a categorical critic needs its values on its atoms"
+    yield ["horizon_growth"], not s.horizon_ramp, "horizon_ramp is 0"
     yield ["data_share"], not s.data, "there are no data"
     yield ["caution_in_targets"], not s.caution, "caution is 0"
     yield ["entropy_decay"], not s.entropy_coef, "entropy_coef is 0"

@@ -88,6 +88,10 @@ class Settings:
         0, "returns", "shorten the rollouts of a budget that has fewer updates, unless rollout_steps is given", low=0
     )
     gamma: float = _setting(0.99, "returns", "the discount factor", low=0, high=1)
+    horizon_ramp: int = _setting(
+        0, "returns", "gradient steps of the critic in which γ rises to gamma; 0 if you give gamma", low=0
+    )
+    horizon_growth: float = _setting(2.0, "returns", "the factor by which 1 / (1 − γ) grows over horizon_ramp", low=1)
     gae_lambda: float = _setting(0.98, "returns", "λ of the advantage estimate; 1 for n-step returns", low=0, high=1)
     normalize_rewards: bool = _setting(True, "returns", "divide rewards by the discounted return's deviation")
     clip_rewards: bool = _setting(False, "returns", "train on the sign of each reward")
@@ -175,9 +179,6 @@ class Settings:
     replay_examples: int = _setting(256, "replay", "the minibatch size of a gradient step", low=1)
     actor_period: int = _setting(2, "replay", "gradient steps of the critic for each of the actor", low=1)
     return_steps: int = _setting(2, "replay", "n of the n-step returns in the critic's targets", low=1, high=1000)
-    horizon_ramp: int = _setting(
-        0, "replay", "gradient steps in which 1 / (1 − γ) grows from a half; 0 if you give gamma", low=0
-    )
     target_rate: float = _setting(0.08, "replay", "τ: how fast the target network follows the critic", above=0, high=1)
     recency: float = _setting(1.0, "replay", "a sample's age is a uniform share of the buffer to this power", low=1)
     critic_atoms: int = _setting(0, "replay", "of the critic's categorical head; 0 for a mean and σ", low=0, high=255)
@@ -271,10 +272,10 @@ class Settings:
         )
 
     def gamma_after(self, gradient_steps: float) -> float:
-        """A short horizon is learnt sooner, so 1 / (1 − γ) doubles over `horizon_ramp`, slowly at first."""
+        """A short horizon is learnt sooner, so 1 / (1 − γ) grows over `horizon_ramp`, slowly at first."""
         if gradient_steps >= self.horizon_ramp:
             return self.gamma
-        share = (1 + (gradient_steps / self.horizon_ramp) ** 2) / 2
+        share = (1 + (self.horizon_growth - 1) * (gradient_steps / self.horizon_ramp) ** 2) / self.horizon_growth
         return max(1 - (1 - self.gamma) / share, 0.0)
 
 

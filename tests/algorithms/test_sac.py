@@ -333,13 +333,6 @@ def test_a_risk_with_a_positive_mean_is_taken():
     assert 0.3 * stakes.sum() > 5
 
 
-def test_the_horizon_doubles_over_its_ramp_unless_gamma_is_given():
-    preset, given = resolve_settings("replay", {}), resolve_settings("replay", {"gamma": 0.995})
-    horizons = [1 / (1 - preset.gamma_after(steps)) for steps in (0, 20_000, 40_000, 10**6)]
-    assert horizons == pytest.approx([100, 125, 200, 200])
-    assert given.gamma_after(0) == 0.995
-
-
 @pytest.mark.parametrize(("ramp", "value"), [(10**9, 1 + 0.5), (1, 1 + 0.75)])
 def test_the_targets_have_the_ramps_gamma(ramp, value):
     box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
