@@ -29,9 +29,9 @@ def two_step_episodes(rng):
     )
 
 
-@pytest.mark.parametrize(("growth", "expected"), [(2, [100, 125, 200, 200]), (4, [50, 87.5, 200, 200])])
-def test_the_horizon_grows_over_its_ramp_unless_gamma_is_given(growth, expected):
-    settings, given = (resolve_settings("replay", own) for own in ({"horizon_growth": growth}, {"gamma": 0.995}))
+@pytest.mark.parametrize(("preset", "expected"), [("replay", [100, 125, 200, 200]), ("atari", [50, 87.5, 200, 200])])
+def test_the_horizon_grows_over_its_ramp_unless_gamma_is_given(preset, expected):
+    settings, given = resolve_settings(preset, {}), resolve_settings(preset, {"gamma": 0.995})
     horizons = [1 / (1 - settings.gamma_after(share * settings.horizon_ramp)) for share in (0, 0.5, 1, 25)]
     assert horizons == pytest.approx(expected)
     assert given.gamma_after(0) == 0.995
