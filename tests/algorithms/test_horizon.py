@@ -29,12 +29,25 @@ def two_step_episodes(rng):
     )
 
 
-@pytest.mark.parametrize(("preset", "expected"), [("replay", [100, 125, 200, 200]), ("atari", [50, 87.5, 200, 200])])
-def test_the_horizon_grows_over_its_ramp_unless_gamma_is_given(preset, expected):
+@pytest.mark.parametrize(
+    ("preset", "ramp", "expected"), [("replay", 40_000, [100, 125, 200, 200]), ("atari", 3000, [50, 87.5, 200, 200])]
+)
+def test_the_horizon_grows_over_its_ramp_unless_gamma_is_given(preset, ramp, expected):
     settings, given = resolve_settings(preset, {}), resolve_settings(preset, {"gamma": 0.995})
-    horizons = [1 / (1 - settings.gamma_after(share * settings.horizon_ramp)) for share in (0, 0.5, 1, 25)]
+    horizons = [1 / (1 - settings.gamma_after(share * ramp)) for share in (0, 0.5, 1, 25)]
     assert horizons == pytest.approx(expected)
     assert given.gamma_after(0) == 0.995
+
+
+@pytest.mark.parametrize(("ramp", "value"), [(10**9, 1 + 0.5), (1, 1 + 0.75)])
+def test_the_replay_targets_have_the_ramps_gamma(ramp, value):
+    small = {"replay_examples": 32, "warmup_steps": 64, "steps_per_update": 4, "total_steps": 1600}
+    sizes = {"hidden_sizes": [16], "critic_hidden_sizes": [16]}
+    agent = ACKTR(**SHAPE | sizes, **small, preset="replay", gamma=0.75, horizon_ramp=ramp)
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        agent.update(two_step_episodes(rng))
+    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.06)
 
 
 @pytest.mark.parametrize("kind", ON_POLICY)

@@ -331,15 +331,3 @@ def test_a_risk_with_a_positive_mean_is_taken():
     with ACKTR(Stakes, preset="replay", steps_per_update=16) as agent:
         stakes = agent.learn(16_000).predict(np.arange(20)[:, None] / 20, deterministic=True)[0]
     assert 0.3 * stakes.sum() > 5
-
-
-@pytest.mark.parametrize(("ramp", "value"), [(10**9, 1 + 0.5), (1, 1 + 0.75)])
-def test_the_targets_have_the_ramps_gamma(ramp, value):
-    box, seen = spaces.Box(-1, 1, (1,)), np.tile([[[0.0]], [[1.0]]], (8, 2, 1))
-    options = {"gamma": 0.75, "horizon_ramp": ramp, "steps_per_update": 4, "total_steps": 1600}
-    agent, rng = ACKTR(observation_space=box, action_space=box, **SMALL | options), np.random.default_rng(0)
-    same = {"rewards": np.ones((16, 2)), "terminated": seen[..., 0] == 1, "truncated": np.zeros((16, 2), bool)}
-    for _ in range(50):
-        actions = rng.uniform(-1, 1, seen.shape)
-        agent.update(Batch(observations=seen, next_observations=np.ones_like(seen), actions=actions, **same))
-    assert agent.inspect(np.zeros(1)).values == pytest.approx(value, abs=0.06)
