@@ -67,7 +67,17 @@ class RunLog:
 
     @property
     def horizon(self) -> float:
-        return 1 / (1 - self.settings.gamma) if self.settings.gamma < 1 else math.inf
+        """How many steps ahead the agent looks by now, which is fewer while γ still rises."""
+        s = self.settings
+        if s.replay:
+            pace = s.pace(self.planned_steps)
+            idle = 0 if s.head_start else pace.warmup_steps
+            critic_steps = max(self.steps - idle, 0) / pace.steps_per_update
+        else:
+            updates = self.steps / (s.num_envs * s.rollout_length(self.planned_steps))
+            critic_steps = updates * (1 if s.shared_trunk else s.critic_steps)
+        gamma = s.gamma_after(critic_steps)
+        return 1 / (1 - gamma) if gamma < 1 else math.inf
 
     def between(self, first: float, last: float) -> np.ndarray:
         """Return the returns of the episodes that ended between these shares of the run."""

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from acktr import ACKTR
 from acktr.cli.main import main
 from acktr.config.files import config_text, resolve_settings
 from acktr.experiments import diagnosis
@@ -74,6 +75,23 @@ def test_a_quick_gain_and_then_nothing_suggests_a_longer_horizon(tmp_path):
     assert diagnosis._early_gain(run, [[1.0] * 1000]) is None
     assert diagnosis._early_gain(run, [[-1.0] * 50 + [0.0] * 950]) is None
     assert diagnosis._early_gain(run, [[1.0] * 90 + [0.01] * 910]).evidence.startswith("91% of the return")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--critic-steps 3",
+        "--shared-trunk true",
+        "--preset replay --warmup-steps 400 --steps-per-update 8",
+        "--preset replay --warmup-steps 400 --steps-per-update 8 --head-start false",
+    ],
+)
+def test_the_horizon_is_the_one_that_the_agent_has_reached(flags, tmp_path):
+    ramp = "--steps 1024 --num-envs 4 --rollout-steps 8 --gamma 0.999 --horizon-ramp 150 --horizon-growth 10"
+    assert main(["train", "CartPole-v1", *f"{ramp} {flags}".split(), "--out", str(tmp_path)]) == 0
+    agent = ACKTR.load(tmp_path)
+    steps = (agent.optimizers.get("critic") or agent.optimizers["shared"]).steps
+    assert RunLog.read(tmp_path).horizon == pytest.approx(1 / (1 - agent.settings.gamma_after(steps)), rel=0.15)
 
 
 def test_train_ends_with_the_findings_in_its_logs_and_diagnose_also_plays(tmp_path, capsys):
